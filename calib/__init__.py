@@ -1,0 +1,1 @@
+"""The methods: arrays and tables in, arrays and tables out. Nothing here imports Ray."""

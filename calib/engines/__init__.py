@@ -1,0 +1,1 @@
+"""One protocol for generating text, on vLLM, transformers or an OpenAI-compatible server."""

@@ -1,0 +1,85 @@
+"""What every engine takes and gives."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from calib.models.chat import Message
+from calib.traces.schema import Status
+
+TOP_LOGPROBS = 20
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0  # 0 is off
+    stop: tuple[str, ...] = ()
+    token_confidence: bool = False
+
+
+@dataclass(frozen=True)
+class Floor:
+    """End a trace once the mean confidence of its last `window` tokens is below `bar`."""
+
+    window: int
+    bar: float
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    sampling: Sampling
+    prefill: str = ""  # begins the assistant's turn, and is not part of the completion's text
+    seed: int = 0
+    use_adapter: bool = False
+    floor: Floor | None = None
+
+
+@dataclass
+class Completion:
+    """A finished request. Unless `status` is ok, `text` is None and `error` says why."""
+
+    text: str | None
+    num_tokens: int = 0
+    prompt_tokens: int = 0
+    finish_reason: str | None = None  # stop, length, low_confidence or refusal
+    token_confidence: np.ndarray | None = None
+    status: Status = Status.OK
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """Everything that a worker needs to start an engine. It never holds a key."""
+
+    model: str
+    engine: str = "auto"
+    adapter: str | None = None
+    dtype: str = "auto"
+    max_batch: int = 64
+    max_length: int | None = None
+    tensor_parallel: int = 1
+    trust_remote_code: bool = False
+    base_url: str | None = None
+    template_args: dict[str, Any] = field(default_factory=dict)
+    engine_args: dict[str, Any] = field(default_factory=dict)
+
+
+class Engine(Protocol):
+    """Safe to call from many threads, whose requests are batched together."""
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
+        """Start the requests. A row's own failure is a `Completion`; a future raises only if the engine died."""
+        ...
+
+    def close(self) -> None: ...
+
+
+def generate(engine: Engine, requests: Sequence[Request]) -> list[Completion]:
+    return [future.result() for future in engine.submit(requests)]

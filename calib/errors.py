@@ -1,0 +1,9 @@
+"""The errors that reach a user as a message, with no traceback."""
+
+
+class InputError(Exception):
+    """Bad input or settings. The message names the file, row or setting, and the fix."""
+
+
+class JobError(Exception):
+    """A job could not finish although its input was sound. What it had saved is kept."""

@@ -1,0 +1,1 @@
+"""Taking the answer from a response, and marking it."""

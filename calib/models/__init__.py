@@ -1,0 +1,1 @@
+"""Loading models and tokenizers, chat templates, and running a shared prefix once."""

@@ -1,0 +1,1 @@
+"""Benchmarks by name, question files and the built-in arithmetic set."""

@@ -1,0 +1,1 @@
+"""Questions to traces: joins an engine, a mode and a stopping rule."""

@@ -1,0 +1,1 @@
+"""Sequential Temperature Scaling, and the speculative decoding that it calibrates."""

@@ -1,0 +1,1 @@
+"""ConfTuner: teaching a model to state an honest confidence."""

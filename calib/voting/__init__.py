@@ -1,0 +1,1 @@
+"""Picking the best of many sampled answers."""

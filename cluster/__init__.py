@@ -1,0 +1,1 @@
+"""Ways to start a Ray cluster for calib."""
