@@ -1,1 +1,1 @@
-"""ConfTuner: teaching a model to state an honest confidence."""
+"""ConfTuner: a model states its confidence in words, and is trained until that confidence is honest."""
