@@ -1,0 +1,125 @@
+"""When to stop sampling a question. `generate` runs these rules live, and `vote` replays them.
+
+A rule follows one question and is fed its finished traces in sample order: finishing order would
+favour short traces. The same rows therefore rebuild the same state.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cache
+
+import numpy as np
+
+from calib.engines.protocol import Floor
+from calib.voting.features import WINDOW
+
+CONSENSUS = 0.95
+WARM_UP = 16
+
+
+class FixedBudget:
+    """Draws the whole budget. The other rules stop sooner."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.taken = 0
+        self.votes: dict[Hashable, float] = defaultdict(float)
+        self.floor: Floor | None = None  # where the next traces are to be ended early
+        self.needed = min(budget, self._shortfall())  # further samples before the rule could stop
+
+    @property
+    def done(self) -> bool:
+        return self.needed == 0
+
+    @property
+    def leader(self) -> Hashable | None:
+        return max(self.votes, key=self.votes.__getitem__, default=None)
+
+    def add(self, answer: Hashable | None, lowest: float = math.nan) -> None:
+        """Count the next trace, given its lowest window. None or "" is no answer.
+
+        Equal answers must compare equal. Once the rule is done, further traces change nothing.
+        """
+        if self.needed:
+            self.taken += 1
+            if answer is not None and answer != "":
+                self._count(answer, lowest)
+            self.needed = min(self.budget - self.taken, self._shortfall())
+
+    def _count(self, answer: Hashable, lowest: float) -> None:
+        self.votes[answer] += 1
+
+    def _shortfall(self) -> int:
+        return self.budget
+
+
+class Adaptive(FixedBudget):
+    """Adaptive consistency (arXiv 2305.11860): stop once the leader very likely beats the runner-up."""
+
+    def __init__(self, budget: int, consensus: float = CONSENSUS) -> None:
+        self.consensus = consensus
+        super().__init__(budget)
+
+    def _shortfall(self) -> int:
+        *_, second, first = sorted([0, 0, *self.votes.values()])
+        return max(0, _votes_to_beat(int(second), self.consensus) - int(first))
+
+
+class DeepConf(FixedBudget):
+    """Online DeepConf (arXiv 2508.15260): end unsure traces early, and stop once the rest agree.
+
+    The bar keeps `keep_pct` percent of the warm-up's answered traces. A trace votes with its lowest
+    window as its weight, if that reaches the bar.
+    """
+
+    def __init__(
+        self,
+        budget: int,
+        keep_pct: float = 90,
+        consensus: float = CONSENSUS,
+        warm_up: int = WARM_UP,
+        window: int = WINDOW,
+    ) -> None:
+        self.keep_pct, self.consensus, self.window = keep_pct, consensus, window
+        self.warm_up = min(warm_up, budget)
+        self.warm_traces: list[tuple[Hashable, float]] = []
+        self.heaviest = 0.0
+        super().__init__(budget)
+
+    def _count(self, answer: Hashable, lowest: float) -> None:
+        if math.isnan(lowest):
+            return
+        if self.floor is None:
+            self.warm_traces.append((answer, lowest))
+        elif lowest >= self.floor.bar:
+            self.votes[answer] += lowest
+            self.heaviest = max(self.heaviest, lowest)
+
+    def _shortfall(self) -> int:
+        if self.floor is None:
+            # The warm-up goes on until there is an answered trace to set the bar by.
+            if self.taken < self.warm_up or not self.warm_traces:
+                return max(1, self.warm_up - self.taken)
+            bar = np.percentile([lowest for _, lowest in self.warm_traces], 100 - self.keep_pct)
+            self.floor = Floor(self.window, float(bar))
+            for answer, lowest in self.warm_traces:
+                self._count(answer, lowest)
+        missing = self.consensus * sum(self.votes.values()) - max(self.votes.values())
+        if missing <= 0:
+            return 0
+        # Weights have no ceiling, so this holds unless traces weigh twice the heaviest so far.
+        return math.ceil(missing / ((1 - self.consensus) * 2 * self.heaviest))
+
+
+@cache
+def _votes_to_beat(second: int, consensus: float) -> int:
+    """The least a >= b with 1 - I_0.5(a + 1, b + 1) >= consensus, for b = `second`."""
+    # I_0.5(a + 1, b + 1) is the chance of at most b heads in a + b + 1 fair tosses: exact in integers.
+    first = max(second, 1)
+    tosses = first + second + 1
+    ways = sum(math.comb(tosses, heads) for heads in range(second + 1))
+    while 1 - ways / 2**tosses < consensus:
+        ways = 2 * ways - math.comb(tosses, second)
+        first, tosses = first + 1, tosses + 1
+    return first
