@@ -1,0 +1,70 @@
+"""The baselines that training has to beat: Platt scaling and isotonic regression."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib.metrics.calibration import Floats, checked
+from calib.metrics.intervals import deal
+
+FOLDS = 5
+
+# Distinct confidences in rising order, with the right and the total answers seen at each (perhaps
+# none), give the new confidence at each.
+Fit = Callable[[Floats, Floats, Floats], Floats]
+
+
+def fit_platt(values: Floats, right: Floats, total: Floats) -> Floats:
+    """Logistic regression on the confidence's logit, by Newton's method."""
+    inner = values[(values > 0) & (values < 1)]
+    # 0 and 1 have no logit: put them half a step beyond the nearest other confidence.
+    lowest, highest = (inner[0], inner[-1]) if inner.size else (0.5, 0.5)
+    logit = np.log(np.maximum(values, max(lowest / 2, 1e-300)))
+    logit -= np.log(np.maximum(1 - values, (1 - highest) / 2))
+    # Platt's softened targets keep the fit finite where the classes separate.
+    hits, misses = right.sum(), (total - right).sum()
+    target = right * (hits + 1) / (hits + 2) + (total - right) / (misses + 2)
+    features = np.stack([logit, np.ones_like(logit)])  # [2, value]
+    weights, fitted = np.zeros(2), np.full_like(values, 0.5)
+    for _ in range(50):
+        hessian = (features * (total * fitted * (1 - fitted))) @ features.T
+        step = np.linalg.lstsq(hessian, features @ (target - total * fitted))[0]
+        weights += step
+        fitted = (1 + np.tanh(weights @ features / 2)) / 2
+        if np.abs(step).max() < 1e-5:
+            break
+    return fitted
+
+
+def fit_isotonic(values: Floats, right: Floats, total: Floats) -> Floats:
+    from scipy.optimize import isotonic_regression
+
+    seen = total > 0
+    fitted = isotonic_regression(right[seen] / total[seen], weights=total[seen]).x
+    return np.asarray(np.interp(values, values[seen], fitted).clip(0, 1))
+
+
+FITS: dict[str, Fit] = {"platt": fit_platt, "isotonic": fit_isotonic}
+
+
+def out_of_fold(
+    confidence: ArrayLike, correct: ArrayLike, questions: ArrayLike | None = None, seed: int = 0
+) -> dict[str, Floats]:
+    """Each baseline's confidences, every one from a fit that never saw its question.
+
+    Empty where there are fewer questions than folds.
+    """
+    p, y = checked(confidence, correct)
+    folds = deal(questions, p.size, FOLDS, seed)
+    if folds.max() < FOLDS - 1:
+        return {}
+    values, level = np.unique(p, return_inverse=True)
+    recalibrated = {name: np.empty_like(p) for name in FITS}
+    for fold in range(FOLDS):
+        held_out = folds == fold
+        right = np.bincount(level, y * ~held_out).astype(np.float64)
+        total = np.bincount(level, ~held_out).astype(np.float64)
+        for name, fit in FITS.items():
+            recalibrated[name][held_out] = fit(values, right, total)[level[held_out]]
+    return recalibrated

@@ -1,0 +1,156 @@
+"""Columns as people type them (`TRUE`, `85%`, `0,85`, `007`) in the types of the traces table."""
+
+import ast
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calib.traces.schema import SCHEMA
+
+MAX_TRACE_TOKENS = 2_000_000
+
+MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+VERDICTS = dict.fromkeys(
+    ("true", "t", "yes", "y", "1", "1.0", "1,0", "correct", "right"), True
+) | dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "incorrect", "wrong"), False)
+WORD_CONFIDENCE = {"low": 1 / 6, "medium": 1 / 2, "high": 5 / 6}
+LABELS = ("model", "dataset", "question_id", "scorer", "status", "finish_reason")
+
+
+class BadCell(Exception):
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+def typed(name: str, column: pa.Array, confidence_scale: float | None = None) -> pa.Array:
+    """`column` in the type that `SCHEMA` gives to `name`. Raises BadCell."""
+    kind = SCHEMA.field(name).type
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if name == "confidence":
+        return confidences(column, confidence_scale)
+    if name == "gold":
+        return _golds(column)
+    if name == "token_confidence":
+        return _token_confidences(column)
+    if kind == pa.string():
+        return labels(column) if name in LABELS else _cast(column, kind)
+    if kind == pa.bool_():
+        return column if column.type == kind else _parse_each(column, _verdict, kind)
+    counts = _cast(column, kind) if pa.types.is_integer(column.type) else _parse_each(column, _count, kind)
+    _refuse(pc.less(counts, 0), column, "is negative")
+    return counts
+
+
+def labels(column: pa.Array) -> pa.Array:
+    """Names that group rows: text with no space around it, and null where blank."""
+    text = pc.utf8_trim_whitespace(_cast(column, pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def confidences(column: pa.Array, scale: float | None = None) -> pa.Array:
+    """Fractions. A bare number is out of `scale`; a percentage or a word needs none."""
+    if column.type == pa.float32():
+        column = column.cast(pa.string())  # 0.7 widened bit by bit would fall into the bin below
+    try:
+        values = pc.divide(column.cast(pa.float64()), float(scale or 1))
+    except pa.ArrowException:
+        values = _parse_each(column, lambda text: _confidence(text, scale or 1), pa.float64())
+    _refuse(pc.less(values, 0), column, "is negative")
+    hint = (
+        f"is beyond --confidence-scale {scale:g}"
+        if scale
+        else "is above 1, so the scale is ambiguous. Give its top with --confidence-scale: "
+        "100 for percentages, 9 for digits"
+    )
+    _refuse(pc.greater(values, 1), column, hint)
+    return pc.if_else(pc.is_nan(values), None, values)
+
+
+def _confidence(text: str, scale: float) -> float:
+    if text in WORD_CONFIDENCE:
+        return WORD_CONFIDENCE[text]
+    try:
+        number = text.removesuffix("%").replace(",", ".").strip()
+        return float(f"{number}e-2") if text.endswith("%") else float(number) / scale
+    except ValueError:
+        raise ValueError("is not a number, a percentage, or low, medium or high") from None
+
+
+def _verdict(text: str) -> bool:
+    if text not in VERDICTS:
+        raise ValueError("is not a verdict. Write true or false (yes or no, 1 or 0), or nothing if ungraded")
+    return VERDICTS[text]
+
+
+def _count(text: str) -> int:
+    if not (match := re.fullmatch(r"([+-]?\d{1,3}(?:[,\s']\d{3}){1,4}|[+-]?\d{1,18})(?:[.,]0{1,2})?", text)):
+        raise ValueError("is not a whole number")
+    return int(re.sub(r"[,\s']", "", match[1]))
+
+
+def _golds(column: pa.Array) -> pa.Array:
+    kind = SCHEMA.field("gold").type
+    if pa.types.is_nested(column.type):
+        return _cast(column, kind)
+    return pa.array([_gold(text) for text in labels(column).to_pylist()], kind)
+
+
+def _gold(text: str | None) -> list[str] | None:
+    if text is None or text == "[]":
+        return None
+    # Only quoted items make a list: [0, 1] is an answer, an interval.
+    if re.match(r"""\[\s*["']""", text):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError):
+                # numpy prints ['a' 'b'], which Python would read as one answer, 'ab'.
+                return [str(item) for item in parse(re.sub(r"'\s+'", "', '", text))]
+    return [text]
+
+
+def _token_confidences(column: pa.Array) -> pa.Array:
+    kind = SCHEMA.field("token_confidence").type
+    lists = _cast(column, kind) if pa.types.is_nested(column.type) else _parse_each(column, _numbers, kind)
+    lengths = pc.list_value_length(lists)
+    _refuse(pc.greater(lengths, MAX_TRACE_TOKENS), lengths, f"tokens pass the limit of {MAX_TRACE_TOKENS:,}")
+    return lists
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(item) for item in text.strip("[]").replace(",", " ").split()]
+    except ValueError:
+        raise ValueError("is not a list of numbers") from None
+
+
+def _parse_each(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
+    """Parse each distinct value once."""
+    encoded = _cast(column, pa.string()).dictionary_encode()
+    parsed = []
+    for index, cell in enumerate(encoded.dictionary.to_pylist()):
+        text = cell.strip().lower()
+        try:
+            parsed.append(None if text in MISSING else parse(text))
+        except ValueError as error:
+            _refuse(pc.equal(encoded.indices, index), column, str(error))
+    return pa.array(parsed, kind).take(encoded.indices)
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return column.cast(kind)
+    except pa.ArrowException:
+        raise BadCell(pc.index(column.is_valid(), True).as_py(), f"holds {column.type}, not {kind}") from None
+
+
+def _refuse(bad: pa.Array, column: pa.Array, reason: str) -> None:
+    if (row := pc.index(bad, True).as_py()) >= 0:
+        raise BadCell(row, f"{column[row].as_py()!r:.60} {reason}")

@@ -1,0 +1,65 @@
+"""Which of a file's columns is which of ours."""
+
+import re
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+
+from calib.errors import InputError
+from calib.storage import Location
+
+
+def simplified(name: str) -> str:
+    """`Question ID`, `question-id` and `questionId` are one name."""
+    return re.sub(r"[\W_]+", "", name).lower() or name
+
+
+def find_column(wanted: str, names: Sequence[str], source: Location | str) -> str | None:
+    if wanted in names:
+        return wanted
+    matches = [name for name in names if simplified(name) == simplified(wanted)]
+    if len(matches) > 1:
+        raise InputError(
+            f"{source}: {matches} could each be {wanted!r}. Choose one with --column {wanted}=NAME."
+        )
+    return matches[0] if matches else None
+
+
+def match_columns(
+    names: Sequence[str], ours: Sequence[str], rename: Mapping[str, str], source: Location | str
+) -> dict[str, str]:
+    """Each column's new name, mapped to its name in the file. Those that are not `ours` keep theirs.
+
+    `rename` maps ours to theirs. A column that it displaces becomes `<name>_original`, and an empty
+    name displaces without replacing.
+    """
+    matched: dict[str, str] = {}
+    for name, theirs in rename.items():
+        if theirs:
+            if (found := find_column(theirs, names, source)) is None:
+                raise InputError(
+                    f"{source} has no column {theirs!r} (--column {name}={theirs}). {_listing(names)}"
+                )
+            matched[name] = found
+    free = [name for name in names if name not in matched.values()]
+    for name in dict.fromkeys([*rename, *ours]):
+        if (found := find_column(name, free, source)) is not None:
+            matched[f"{name}_original" if name in rename else name] = found
+            free.remove(found)
+    matched |= {name: name for name in free if name not in matched}
+    return dict(sorted(matched.items(), key=lambda pair: names.index(pair[1])))
+
+
+def missing_column(wanted: str, names: Sequence[str], source: Location | str) -> InputError:
+    def likeness(name: str) -> float:
+        return SequenceMatcher(None, simplified(wanted), simplified(name)).ratio()
+
+    closest = max(names, key=likeness, default="")
+    theirs = closest if likeness(closest) > 0.6 else "NAME"
+    return InputError(
+        f"{source} has no column {wanted!r}. {_listing(names)} "
+        f"If one of them holds it, pass --column {wanted}={theirs}."
+    )
+
+
+def _listing(names: Sequence[str]) -> str:
+    return f"Its columns are: {', '.join(f'{name:.40}' for name in names[:40])}."

@@ -1,0 +1,82 @@
+"""CSV and TSV as spreadsheets and people write them."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from statistics import median_high
+from typing import Any
+
+from calib.errors import InputError
+from calib.storage import Location
+
+SAMPLE_LINES = 200
+MAX_CELL_CHARACTERS = 16 << 20
+
+
+def csv_batches(
+    lines: Iterator[str], source: Location, max_rows: int, max_bytes: int
+) -> Iterator[dict[str, Sequence[Any]]]:
+    """Columns of text by their header names. Titles, blank rows and repeated headers are skipped."""
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    sample = list(islice(lines, SAMPLE_LINES))
+    try:
+        layouts = {delimiter: _layout(sample, delimiter) for delimiter in ",;\t|"}
+    except csv.Error as error:
+        raise InputError(f"Cannot read {source} as CSV: {error}.") from None
+    delimiter = max(layouts, key=lambda candidate: layouts[candidate][:2])
+    reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        header = next(islice(reader, layouts[delimiter][2], None), [])
+        names, width = _names(header, source), len(header)
+        rows: list[list[str]] = []
+        size = 0
+        for row in reader:
+            length = len("".join(row).strip())
+            if not length or row == header:
+                continue
+            if len(row) != width:
+                if any(row[width:]):
+                    raise csv.Error(f"{len(row)} cells under a header of {width}")
+                row = (row + [""] * width)[:width]
+            rows.append(row)
+            size += length
+            if len(rows) >= max_rows or size >= max_bytes:
+                yield _columns(names, rows)
+                rows, size = [], 0
+        if rows:
+            yield _columns(names, rows)
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, line {reader.line_num}: {error}. Put a cell that holds {delimiter!r} or a line "
+            'break in double quotes, and write a quote inside it as "".'
+        ) from None
+
+
+def _layout(sample: list[str], delimiter: str) -> tuple[int, int, int]:
+    """With this delimiter: how many rows fit the header, its width, and how many rows precede it."""
+    rows = list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
+    # How far a row's last filled cell lies. That of a title is short, even when it is padded.
+    reach = [max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
+    if not any(reach):
+        return 0, 0, 0
+    usual = median_high(cells for cells in reach if cells)
+    start = next(i for i, cells in enumerate(reach) if cells >= usual)
+    # Rows with numbers are data: the header is the row before, and they have too many cells.
+    if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
+        start = max((i for i in range(start) if reach[i]), default=start)
+    width = reach[start]
+    fitting = sum(len(rows[i]) > 1 and 0 < reach[i] <= width for i in range(start, len(rows)))
+    return (fitting if width > 1 else 0), width, start
+
+
+def _names(header: list[str], source: Location) -> list[str]:
+    names = [name.strip() for name in header]
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{source} has {count} columns named {name!r}. Rename or remove all but one.")
+    return names
+
+
+def _columns(names: list[str], rows: list[list[str]]) -> dict[str, Sequence[Any]]:
+    return {name: [row[i] or None for row in rows] for i, name in enumerate(names) if name}
