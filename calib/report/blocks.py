@@ -1,10 +1,15 @@
 """What a report is made of. Plain data, so that a page can be stored, merged and drawn again."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 Cell = str | int | float | None
+
+# A number that is already text, perhaps with a unit or an interval: 12%, 3.1x, +0.02 [0.01, 0.03].
+FORMATTED_NUMBER = re.compile(r"n/a|[+<-]?\d[\d.,e/+-]{0,20}[%x]?( \[[\d.,%+ -]+\])?")
 
 
 @dataclass
@@ -39,6 +44,13 @@ class Table:
     caption: str = ""
     export: bool = False
     headline: bool = False  # also printed in the terminal
+    folded: bool = False  # closed on the page until clicked
+
+    def numeric_columns(self) -> list[bool]:
+        return [
+            all(FORMATTED_NUMBER.fullmatch(format_cell(row[i])) for row in self.rows)
+            for i in range(len(self.columns))
+        ]
 
 
 @dataclass
@@ -54,8 +66,13 @@ class Section:
 
 
 def format_cell(cell: Cell) -> str:
-    if cell is None:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return "n/a"
     if isinstance(cell, float):
         return f"{cell:,.3f}"
-    return f"{cell:,}" if isinstance(cell, int) else cell
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+def format_interval(interval: Sequence[float] | None, sign: str = "") -> str | None:
+    """(value, low, high) as a cell. Pass `sign="+"` for a difference."""
+    return None if interval is None else "{:{s}.3f} [{:{s}.3f}, {:{s}.3f}]".format(*interval, s=sign)

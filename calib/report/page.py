@@ -1,0 +1,130 @@
+"""report.html, its figures and tables as files, and report.json, from which all can be rebuilt."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import count, groupby
+from typing import Any
+
+from calib.errors import InputError
+from calib.report.blocks import Chart, Note, Section, Series, Table, format_cell
+from calib.report.export import to_csv, to_latex
+from calib.storage import Location, plain
+
+MAX_PAGE_ROWS = 300
+BLOCKS: dict[str, Any] = {"Chart": Chart, "Table": Table, "Note": Note}
+
+
+def write_report(
+    folder: Location | str, title: str, sections: Sequence[Section], config: Mapping[str, Any]
+) -> Location:
+    """Returns the page, which needs no other file."""
+    import jinja2
+
+    folder = Location.of(folder)
+    stored = plain([_to_json(section) for section in sections])
+    (folder / "report.json").write_json({"title": title, "sections": stored})
+    # Drawn from what was stored, so that a rebuilt page is the same page.
+    sections = [_from_json(section) for section in stored]
+    files = _Files(folder)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("calib.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["cell"] = format_cell
+    html = environment.get_template("page.html").render(
+        title=title,
+        sections=[(section, files.write(section)) for section in sections],
+        settings=_flatten(plain(dict(config))),
+        max_rows=MAX_PAGE_ROWS,
+    )
+    (folder / "report.html").write_bytes(html.encode())
+    return folder / "report.html"
+
+
+def read_report(folder: Location | str) -> tuple[str, list[Section]]:
+    """The title and sections that `write_report` was given."""
+    source = Location.of(folder) / "report.json"
+    if not source.exists():
+        raise InputError(f"{folder} has no report.json. Give the folder of a finished run.")
+    stored = source.read_json()
+    try:
+        return stored["title"], [_from_json(section) for section in stored["sections"]]
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{source} is not a report of this version ({error!r}). Run its job again."
+        ) from None
+
+
+class _Files:
+    """Writes figures/ and tables/, giving each block a name of its own."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        self.names: set[str] = set()
+
+    def write(self, section: Section) -> list[tuple[str, list[tuple[Any, str]]]]:
+        """Runs of blocks of one kind, each block with its image or the stem of its files."""
+        styles: dict[str, int] = {}
+        written: list[tuple[Any, str]] = []
+        for block in section.blocks:
+            if isinstance(block, Chart):
+                written.append((block, self._chart(block, styles)))
+            elif isinstance(block, Table) and (block.export or len(block.rows) > MAX_PAGE_ROWS):
+                written.append((block, self._table(block)))
+            else:
+                written.append((block, ""))
+        return [(kind, list(run)) for kind, run in groupby(written, lambda pair: type(pair[0]).__name__)]
+
+    def _chart(self, chart: Chart, styles: dict[str, int]) -> str:
+        from calib.report.figures import render
+
+        stem, image = self._stem("figures", chart.name), render(chart, "svg", styles)
+        (self.folder / f"{stem}.svg").write_bytes(image)
+        if chart.pdf:
+            (self.folder / f"{stem}.pdf").write_bytes(render(chart, "pdf", styles))
+        return f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
+
+    def _table(self, table: Table) -> str:
+        stem = self._stem("tables", table.name)
+        (self.folder / f"{stem}.csv").write_bytes(to_csv(table).encode())
+        (self.folder / f"{stem}.tex").write_bytes(to_latex(table).encode())
+        return stem
+
+    def _stem(self, directory: str, name: str) -> str:
+        safe = f"{directory}/" + (re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:100] or "unnamed")
+        candidates = (safe if number == 1 else f"{safe}-{number}" for number in count(1))
+        stem = next(candidate for candidate in candidates if candidate.lower() not in self.names)
+        self.names.add(stem.lower())
+        return stem
+
+
+def _to_json(section: Section) -> dict[str, Any]:
+    blocks = [{"type": type(block).__name__, **asdict(block)} for block in section.blocks]
+    return {"title": section.title, "finding": section.finding, "blocks": blocks}
+
+
+def _from_json(stored: dict[str, Any]) -> Section:
+    blocks = []
+    for block in stored["blocks"]:
+        fields = {name: value for name, value in block.items() if name != "type"}
+        if "series" in fields:
+            fields["series"] = [Series(**series) for series in fields["series"]]
+        blocks.append(BLOCKS[block["type"]](**fields))
+    return Section(stored["title"], stored["finding"], blocks)
+
+
+def _flatten(config: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
+    rows = []
+    for name, value in config.items():
+        if isinstance(value, dict) and value:
+            rows += _flatten(value, f"{prefix}{name}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            rows.append((f"{prefix}{name}", text))
+    return rows
