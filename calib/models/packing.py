@@ -1,0 +1,144 @@
+"""Next-token logits for rows that share a prefix, without running it twice or filling the whole head."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import linear
+
+from calib.models.layout import Layout, Row, group_rows, lay_out
+
+logger = logging.getLogger(__name__)
+
+TOKENS_A_PASS = 32_768  # bounds the memory of `logprobs`, counted as if nothing were shared
+# With LoRA's backward pass, attention costs as much as the linear layers at about this many hidden sizes.
+CROSSOVER_IN_HIDDEN_SIZES = 3
+
+
+class PackedModel:
+    """Gives what the model's own forward pass gives. A shortcut that does not is found here and left off.
+
+    `forward` is what to call in the model's place, such as its DeepSpeed engine. Not thread-safe.
+    """
+
+    def __init__(self, model: Any, forward: Callable[..., Any] | None = None) -> None:
+        self.model = model
+        self.forward = forward or model
+        config = model.config.get_text_config()
+        self.crossover = CROSSOVER_IN_HIDDEN_SIZES * config.hidden_size
+        # A custom mask replaces the model's own, so it is exact only for rows within the attention window.
+        windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+        self.window = min(filter(None, windows), default=float("inf"))
+        self.narrows_head, self.shares_prefix = self._check_shortcuts(config.vocab_size)
+
+    def logits(
+        self, rows: Sequence[Row], token_ids: Sequence[int] | None = None, last: Sequence[int] | None = None
+    ) -> torch.Tensor:
+        """float32 [rows, token_ids] logits of the token after each row, in one differentiable pass.
+
+        No `token_ids` means the whole vocabulary. With `last`, row i gives its last[i] positions, in order.
+        """
+        if self.shares_prefix and max(map(len, rows)) <= self.window:
+            groups = group_rows(rows, self.crossover)
+        else:
+            groups = [[index] for index in range(len(rows))]
+        return self._run(lay_out(rows, groups), token_ids, last or [1] * len(rows), self.narrows_head)
+
+    @torch.no_grad()
+    def logprobs(self, rows: Sequence[Row], token_ids: Sequence[int]) -> torch.Tensor:
+        """[rows, token_ids] log-probabilities over the whole vocabulary, on the CPU, for any number of rows."""
+        result = torch.empty(len(rows), len(token_ids))
+        order = sorted(range(len(rows)), key=lambda index: tuple(rows[index]))
+        size = max(1, TOKENS_A_PASS // max(map(len, rows), default=1))
+        for start in range(0, len(rows), size):
+            chosen = order[start : start + size]
+            logits = self.logits([rows[index] for index in chosen])
+            result[chosen] = logits.log_softmax(dim=-1)[:, list(token_ids)].cpu()
+        return result
+
+    def _run(
+        self, layout: Layout, token_ids: Sequence[int] | None, last: Sequence[int], narrow: bool
+    ) -> torch.Tensor:
+        embedding = self.model.get_input_embeddings().weight
+        device = embedding.device
+        inputs = {"input_ids": torch.as_tensor(layout.tokens, device=device)}
+        if not layout.is_plain:
+            inputs["position_ids"] = torch.as_tensor(layout.positions, device=device)
+            inputs["attention_mask"] = _tree_mask(torch.as_tensor(layout.ends, device=device), embedding.dtype)
+        wanted = np.concatenate([path[-count:] for path, count in zip(layout.paths, last, strict=True)])
+        places = torch.as_tensor(wanted, device=device)
+        columns = None if token_ids is None else torch.as_tensor(token_ids, device=device)
+        with _narrowed(self.model.get_output_embeddings(), places, columns) if narrow else nullcontext():
+            logits = self.forward(**inputs, use_cache=False).logits.flatten(0, 1)
+        if not narrow:
+            logits = logits[places] if columns is None else logits[places[:, None], columns]
+        return logits.float()
+
+    @torch.no_grad()
+    def _check_shortcuts(self, vocabulary: int) -> tuple[bool, bool]:
+        """Whether the narrow head, and then the shared prefix, agree with the model's own forward pass."""
+        draw = np.random.default_rng(0).integers
+        stem = draw(vocabulary, size=4).tolist()
+        rows = [stem + draw(vocabulary, size=size).tolist() for size in (16, 3)]
+        token_ids = draw(vocabulary, size=256).tolist()
+        tolerance = max(1e-3, 8 * torch.finfo(self.model.get_input_embeddings().weight.dtype).eps)
+        apart, together = lay_out(rows, [[0], [1]]), lay_out(rows, [[0, 1]])
+
+        def agrees(shortcut: str, layout: Layout, narrow: bool) -> bool:
+            try:
+                found = self._run(layout, token_ids, [3, 3], narrow)
+                if ((found - expected).std(dim=1) <= tolerance * expected.std(dim=1)).all():
+                    return True
+            except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, AssertionError) as error:
+                logger.debug("The check of %s raised %r", shortcut, error)
+            logger.warning("%s changes this model's output, so its slower, exact path is used.", shortcut)
+            return False
+
+        with evaluating(self.model):
+            expected = self._run(apart, token_ids, [3, 3], narrow=False)
+            narrow = agrees("Narrowing the output head", apart, narrow=True)
+            return narrow, agrees("Sharing the prompt", together, narrow)
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)
+
+
+def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The additive [packs, 1, queries, keys] mask under which a token sees only its own row."""
+    index = torch.arange(ends.shape[1], device=ends.device)
+    hidden = (index[:, None] < index) | (index[:, None] >= ends[:, None, :])
+    mask = torch.zeros(hidden.shape, dtype=dtype, device=ends.device)
+    return mask.masked_fill_(hidden, torch.finfo(dtype).min)[:, None]
+
+
+@contextmanager
+def _narrowed(head: Any, places: torch.Tensor, columns: torch.Tensor | None) -> Iterator[None]:
+    """Have the head compute only these positions and tokens.
+
+    It is still called by the model, so logit caps and scales apply after it and ZeRO-3 gathers its weight.
+    """
+    whole = head.forward
+
+    def forward(hidden: torch.Tensor) -> torch.Tensor:
+        hidden = hidden.flatten(0, 1)[places][None]
+        if columns is None:
+            return whole(hidden)
+        if type(head) is not torch.nn.Linear or head.weight.device != hidden.device:  # adapted or offloaded
+            return whole(hidden)[..., columns]
+        return linear(hidden, head.weight[columns], None if head.bias is None else head.bias[columns])
+
+    head.forward = forward
+    try:
+        yield
+    finally:
+        head.forward = whole
