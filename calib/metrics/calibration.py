@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
+HEADLINE = ("accuracy", "ece", "auroc", "brier")
+
 
 class Reliability(NamedTuple):
     """One entry for each bin. The means of an empty bin are NaN."""

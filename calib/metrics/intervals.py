@@ -33,8 +33,8 @@ def mean_interval(values: ArrayLike, questions: ArrayLike | None = None, seed: i
     """The mean and its interval. For a paired comparison, pass the differences."""
     x = np.asarray(values, np.float64)
     blocks = deal(questions, x.size, MAX_BLOCKS, seed)
-    drawn = _draw(int(blocks.max()) + 1, seed)
-    return _around(float(x.mean()), drawn @ np.bincount(blocks, x) / (drawn @ np.bincount(blocks)))
+    drawn = draw(int(blocks.max()) + 1, seed)
+    return around(float(x.mean()), drawn @ np.bincount(blocks, x) / (drawn @ np.bincount(blocks)))
 
 
 def metric_intervals(
@@ -53,7 +53,7 @@ def metric_intervals(
         if value is None:
             intervals[name] = None
         else:
-            _, low, high = _around(value, draws[name])
+            _, low, high = around(value, draws[name])
             intervals[name] = Interval(value, max(low, 0.0), min(high, 1.0))
     return intervals
 
@@ -74,7 +74,7 @@ def paired_intervals(
     return {
         name: None
         if (start := old[name]) is None or (end := new[name]) is None
-        else _around(end - start, new_draws[name] - old_draws[name])
+        else around(end - start, new_draws[name] - old_draws[name])
         for name in old
     }
 
@@ -86,27 +86,28 @@ def deal(questions: ArrayLike | None, rows: int, piles: int, seed: int) -> Ints:
 
 
 @lru_cache(maxsize=2)
-def _draw(blocks: int, seed: int) -> Floats:
+def draw(blocks: int, seed: int) -> Floats:
     """How often each block is drawn: [resample, block]."""
     picks = np.random.default_rng(seed).integers(blocks, size=(RESAMPLES, blocks))
-    return _tally(np.arange(RESAMPLES)[:, None], picks, (RESAMPLES, blocks))
+    return tally(np.arange(RESAMPLES)[:, None], picks, (RESAMPLES, blocks))
 
 
-def _tally(row: Ints, column: Ints, shape: tuple[int, int], weights: Floats | None = None) -> Floats:
+def tally(row: Ints, column: Ints, shape: tuple[int, int], weights: Floats | None = None) -> Floats:
+    """The weights summed, or the entries counted, in each cell of a grid."""
     sums = np.bincount((row * shape[1] + column).ravel(), weights, shape[0] * shape[1])
     return sums.reshape(shape).astype(np.float64)
 
 
 def _resample(p: Floats, y: Floats, blocks: Ints, bins: int, seed: int) -> dict[str, Floats]:
     count = int(blocks.max()) + 1
-    drawn = _draw(count, seed)
+    drawn = draw(count, seed)
     edges = np.unique(p)
     if edges.size > MAX_RANKS:
         edges = np.unique(np.sort(p)[np.linspace(0, p.size - 1, MAX_RANKS).astype(np.int64)])
     ranks = np.searchsorted(edges, p)
-    right = drawn @ _tally(blocks, ranks, (count, edges.size), y)  # [resample, rank]
-    wrong = drawn @ _tally(blocks, ranks, (count, edges.size), 1 - y)
-    gaps = drawn @ _tally(blocks, bin_index(p, bins), (count, bins), p - y)  # [resample, bin]
+    right = drawn @ tally(blocks, ranks, (count, edges.size), y)  # [resample, rank]
+    wrong = drawn @ tally(blocks, ranks, (count, edges.size), 1 - y)
+    gaps = drawn @ tally(blocks, bin_index(p, bins), (count, bins), p - y)  # [resample, bin]
     rows = (right + wrong).sum(1)
     return {
         "accuracy": right.sum(1) / rows,
@@ -116,7 +117,7 @@ def _resample(p: Floats, y: Floats, blocks: Ints, bins: int, seed: int) -> dict[
     }
 
 
-def _around(value: float, draws: Floats) -> Interval:
+def around(value: float, draws: Floats) -> Interval:
     # Centred on the estimate: resampling adds noise that ECE counts as error, which can lift
     # a plain percentile interval clear of the value that it describes.
     low, middle, high = np.nanpercentile(draws, [2.5, 50, 97.5])

@@ -16,25 +16,34 @@ Fit = Callable[[Floats, Floats, Floats], Floats]
 
 
 def fit_platt(values: Floats, right: Floats, total: Floats) -> Floats:
-    """Logistic regression on the confidence's logit, by Newton's method."""
     inner = values[(values > 0) & (values < 1)]
     # 0 and 1 have no logit: put them half a step beyond the nearest other confidence.
     lowest, highest = (inner[0], inner[-1]) if inner.size else (0.5, 0.5)
     logit = np.log(np.maximum(values, max(lowest / 2, 1e-300)))
     logit -= np.log(np.maximum(1 - values, (1 - highest) / 2))
+    slope, bias = fit_logistic(logit, right, total)
+    return _sigmoid(slope * logit + bias)
+
+
+def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
+    """The slope and bias of a logistic regression, by Newton's method."""
     # Platt's softened targets keep the fit finite where the classes separate.
     hits, misses = right.sum(), (total - right).sum()
     target = right * (hits + 1) / (hits + 2) + (total - right) / (misses + 2)
     features = np.stack([logit, np.ones_like(logit)])  # [2, value]
-    weights, fitted = np.zeros(2), np.full_like(values, 0.5)
+    weights = np.zeros(2)
     for _ in range(50):
+        fitted = _sigmoid(weights @ features)
         hessian = (features * (total * fitted * (1 - fitted))) @ features.T
         step = np.linalg.lstsq(hessian, features @ (target - total * fitted))[0]
         weights += step
-        fitted = (1 + np.tanh(weights @ features / 2)) / 2
         if np.abs(step).max() < 1e-5:
             break
-    return fitted
+    return weights
+
+
+def _sigmoid(logit: Floats) -> Floats:
+    return (1 + np.tanh(logit / 2)) / 2
 
 
 def fit_isotonic(values: Floats, right: Floats, total: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Cell = str | int | float | None
@@ -51,6 +51,16 @@ class Table:
             all(FORMATTED_NUMBER.fullmatch(format_cell(row[i])) for row in self.rows)
             for i in range(len(self.columns))
         ]
+
+    def without_intervals(self) -> "Table":
+        def bare(cell: Cell) -> Cell:
+            return (
+                cell.partition(" [")[0]
+                if isinstance(cell, str) and FORMATTED_NUMBER.fullmatch(cell)
+                else cell
+            )
+
+        return replace(self, rows=[[bare(cell) for cell in row] for row in self.rows])
 
 
 @dataclass

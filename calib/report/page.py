@@ -40,7 +40,7 @@ def write_report(
     html = environment.get_template("page.html").render(
         title=title,
         sections=[(section, files.write(section)) for section in sections],
-        settings=_flatten(plain(dict(config))),
+        settings=flatten(plain(dict(config))),
         max_rows=MAX_PAGE_ROWS,
     )
     (folder / "report.html").write_bytes(html.encode())
@@ -59,6 +59,10 @@ def read_report(folder: Location | str) -> tuple[str, list[Section]]:
         raise InputError(
             f"{source} is not a report of this version ({error!r}). Run its job again."
         ) from None
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"\W+", "-", name, flags=re.ASCII).strip("-")[:80] or "unnamed"
 
 
 class _Files:
@@ -97,7 +101,7 @@ class _Files:
         return stem
 
     def _stem(self, directory: str, name: str) -> str:
-        safe = f"{directory}/" + (re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:100] or "unnamed")
+        safe = f"{directory}/{file_stem(name)}"
         candidates = (safe if number == 1 else f"{safe}-{number}" for number in count(1))
         stem = next(candidate for candidate in candidates if candidate.lower() not in self.names)
         self.names.add(stem.lower())
@@ -119,11 +123,11 @@ def _from_json(stored: dict[str, Any]) -> Section:
     return Section(stored["title"], stored["finding"], blocks)
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
+def flatten(config: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
     rows = []
     for name, value in config.items():
         if isinstance(value, dict) and value:
-            rows += _flatten(value, f"{prefix}{name}.")
+            rows += flatten(value, f"{prefix}{name}.")
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
             rows.append((f"{prefix}{name}", text))

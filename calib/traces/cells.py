@@ -20,6 +20,10 @@ VERDICTS = dict.fromkeys(
 ) | dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "incorrect", "wrong"), False)
 WORD_CONFIDENCE = {"low": 1 / 6, "medium": 1 / 2, "high": 5 / 6}
 LABELS = ("model", "dataset", "question_id", "scorer", "status", "finish_reason")
+READOUTS = {"mean": "confidence_mean", "stated": "confidence_stated"}
+TYPES = {field.name: field.type for field in SCHEMA} | dict.fromkeys(
+    [*READOUTS.values(), "level_mass"], pa.float64()
+)
 
 
 class BadCell(Exception):
@@ -29,14 +33,14 @@ class BadCell(Exception):
 
 
 def typed(name: str, column: pa.Array, confidence_scale: float | None = None) -> pa.Array:
-    """`column` in the type that `SCHEMA` gives to `name`. Raises BadCell."""
-    kind = SCHEMA.field(name).type
+    """`column` in the type that `TYPES` gives to `name`. Raises BadCell."""
+    kind = TYPES[name]
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if name == "confidence":
-        return confidences(column, confidence_scale)
+    if kind == pa.float64():
+        return confidences(column, None if name == "level_mass" else confidence_scale)
     if name == "gold":
         return _golds(column)
     if name == "token_confidence":
@@ -98,7 +102,7 @@ def _count(text: str) -> int:
 
 
 def _golds(column: pa.Array) -> pa.Array:
-    kind = SCHEMA.field("gold").type
+    kind = TYPES["gold"]
     if pa.types.is_nested(column.type):
         return _cast(column, kind)
     return pa.array([_gold(text) for text in labels(column).to_pylist()], kind)
@@ -117,7 +121,7 @@ def _gold(text: str | None) -> list[str] | None:
 
 
 def _token_confidences(column: pa.Array) -> pa.Array:
-    kind = SCHEMA.field("token_confidence").type
+    kind = TYPES["token_confidence"]
     lists = _cast(column, kind) if pa.types.is_nested(column.type) else _parse_each(column, _numbers, kind)
     lengths = pc.list_value_length(lists)
     _refuse(pc.greater(lengths, MAX_TRACE_TOKENS), lengths, f"tokens pass the limit of {MAX_TRACE_TOKENS:,}")

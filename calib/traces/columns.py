@@ -7,6 +7,8 @@ from difflib import SequenceMatcher
 from calib.errors import InputError
 from calib.storage import Location
 
+MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "calib score"}
+
 
 def simplified(name: str) -> str:
     """`Question ID`, `question-id` and `questionId` are one name."""
@@ -58,6 +60,7 @@ def missing_column(wanted: str, names: Sequence[str], source: Location | str) ->
     return InputError(
         f"{source} has no column {wanted!r}. {_listing(names)} "
         f"If one of them holds it, pass --column {wanted}={theirs}."
+        + (f" Otherwise `{MADE_BY[wanted]}` adds it." if wanted in MADE_BY else "")
     )
 
 

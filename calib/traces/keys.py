@@ -34,7 +34,7 @@ class Keys:
         )
         owners = _hashes(table, [*KEY[:3], *self.apart])
         if "sample" not in table.column_names:
-            self._check_texts(table)
+            self._check_texts(table, owners)
             table = with_columns(table, sample=self._number(owners))
         elif (row := pc.index(table["sample"].is_null(), True).as_py()) >= 0:
             raise BadCell(row, "its sample is empty. Fill it in, or pass --column sample= to number all anew")
@@ -48,11 +48,11 @@ class Keys:
             self.counts[owner] = sample + 1
         return samples
 
-    def _check_texts(self, table: pa.Table) -> None:
+    def _check_texts(self, table: pa.Table, owners: list[int]) -> None:
         """Rows with one id are about to become samples of one question: make sure that they are."""
         if "question" not in table.column_names:
             return
-        pairs = zip(_hashes(table, KEY[:3]), labels(table["question"]).to_pylist(), strict=True)
+        pairs = zip(owners, labels(table["question"]).to_pylist(), strict=True)
         for row, (question, text) in enumerate(pairs):
             if text and self.texts.setdefault(question, hash(text)) != hash(text):
                 raise BadCell(

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 import pyarrow as pa
 
 from calib.errors import InputError
-from calib.traces.cells import BadCell, typed
+from calib.traces.cells import TYPES, BadCell, typed
 from calib.traces.columns import find_column, match_columns, missing_column
 from calib.traces.files import concat, iter_table
 from calib.traces.keys import Keys
@@ -99,7 +99,7 @@ class _Reader:
         where = ""
         try:
             for position, name in enumerate(table.column_names):
-                if name in SCHEMA.names:
+                if name in TYPES:
                     where = f", column {name!r}"
                     column = typed(name, table[name].combine_chunks(), self.confidence_scale)
                     table = table.set_column(position, name, column)

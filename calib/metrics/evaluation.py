@@ -1,0 +1,181 @@
+"""Everything that `evaluate` measures, as the plain values of summary.json."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calib.errors import InputError
+from calib.metrics.calibration import HEADLINE, auprc, bin_index, headline, reliability
+from calib.metrics.groups import Group
+from calib.metrics.intervals import metric_intervals, paired_intervals
+from calib.metrics.recalibration import out_of_fold
+from calib.metrics.selective import answers_needed, aurc, guaranteed_threshold, risk_coverage
+from calib.traces.cells import READOUTS
+
+CURVE_POINTS = 200
+
+Summary = dict[str, Any]
+
+
+def evaluate(
+    groups: Sequence[Group],
+    *,
+    baseline: str | None = None,
+    bins: int = 10,
+    risk: float = 0.05,
+    delta: float = 0.05,
+    seed: int = 0,
+) -> Summary:
+    """Each group's metrics, each scorer against `baseline` (else the first), and means over data sets."""
+    pairs = check_and_pair(groups, baseline)
+    measured = [_measure(group, bins, risk, delta, seed) for group in groups]
+    compared = [_compare(before, after, bins, seed) for before, after in pairs]
+    return {
+        "groups": measured,
+        "comparisons": [comparison for comparison in compared if comparison],
+        "means": _means_over_datasets(measured),
+    }
+
+
+def check_and_pair(groups: Sequence[Group], baseline: str | None) -> list[tuple[Group, Group]]:
+    """The (before, after) pairs. Raises InputError if there is nothing to evaluate."""
+    if not any(group.usable().num_rows for group in groups):
+        ungraded = all(group.rows["correct"].null_count == group.rows.num_rows for group in groups)
+        fix = "Add verdicts with `calib grade`." if ungraded else "Add confidences with `calib score`."
+        raise InputError(f"No row has both a confidence and a verdict in `correct`. {fix}")
+    scorers = list(dict.fromkeys(group.keys["scorer"] for group in groups))
+    if baseline is not None:
+        if baseline not in scorers:
+            raise InputError(
+                f"--baseline {baseline} is not among the scorers: {', '.join(map(str, scorers))}."
+            )
+        scorers.insert(0, baseline)
+    families = defaultdict(list)
+    for group in sorted(groups, key=lambda group: scorers.index(group.keys["scorer"])):
+        if group.usable().num_rows:
+            families[group.family].append(group)
+    return [(before, after) for before, *others in families.values() for after in others]
+
+
+def _arrays(rows: pa.Table) -> tuple[np.ndarray, ...]:
+    return tuple(rows[name].to_numpy() for name in ("confidence", "correct", "question_index"))
+
+
+def _measure(group: Group, bins: int, risk: float, delta: float, seed: int) -> Summary:
+    rows, usable = group.rows, group.usable()
+    graded = rows.num_rows - rows["correct"].null_count
+    statuses = pc.value_counts(rows["status"]).to_pylist() if "status" in rows.column_names else []
+    counts = {
+        "name": group.name,
+        "keys": group.keys,
+        "n": usable.num_rows,
+        **dict.fromkeys(HEADLINE),
+        "rows": rows.num_rows,
+        "not_graded": rows.num_rows - graded,
+        "no_confidence": graded - usable.num_rows,
+        "accuracy_of_graded": pc.mean(rows["correct"]).as_py(),
+        "statuses": {entry["values"]: entry["counts"] for entry in statuses if entry["values"]},
+    }
+    if not usable.num_rows:
+        return counts
+    p, y, questions = _arrays(usable)
+    intervals = metric_intervals(p, y, questions, bins=bins, seed=seed)
+    curve = risk_coverage(p, y)
+    shown = np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, CURVE_POINTS + 1)[1:]))
+    recalibrated = out_of_fold(p, y, questions, seed)
+    return counts | {
+        **{name: interval and interval.value for name, interval in intervals.items()},
+        "intervals": {name: interval and interval[1:] for name, interval in intervals.items()},
+        "mean_confidence": float(p.mean()),
+        "auprc_right": auprc(p, y),
+        "auprc_wrong": auprc(p, y, of_wrong=True),
+        "aurc": aurc(p, y),
+        "level_mass": pc.mean(rows["level_mass"]).as_py() if "level_mass" in rows.column_names else None,
+        "readouts": _readouts(group, bins),
+        "recalibrated": {name: headline(fitted, y, bins) for name, fitted in recalibrated.items()},
+        "threshold": _threshold(group, usable, risk, delta, seed),
+        "reliability": {
+            **reliability(p, y, bins)._asdict(),
+            "right": np.bincount(bin_index(p, bins)[y], minlength=bins),
+        },
+        "risk_coverage": {name: values[shown] for name, values in curve._asdict().items()},
+    }
+
+
+def _readouts(group: Group, bins: int) -> Summary:
+    readouts = {}
+    for name, column in READOUTS.items():
+        if column in group.rows.column_names and (rows := group.usable(column)).num_rows:
+            p, y, _ = _arrays(rows)
+            readouts[name] = {"n": rows.num_rows, **headline(p, y, bins)}
+    return readouts
+
+
+def _threshold(group: Group, usable: pa.Table, risk: float, delta: float, seed: int) -> Summary:
+    # Answers to one question err together, and the guarantee needs independent ones: draw one each.
+    shuffled = np.random.default_rng(seed).permutation(np.argsort(usable["answer_index"].to_numpy()))
+    p, y, questions = (array[shuffled] for array in _arrays(usable))
+    chosen = np.unique(questions, return_index=True)[1]
+    found, needed = guaranteed_threshold(p[chosen], y[chosen], risk, delta), answers_needed(risk, delta)
+    reason = (
+        f"it takes at least {needed:,} questions, and there are {chosen.size:,}"
+        if chosen.size < needed
+        else "even the most confident answers include too many wrong ones"
+    )
+    rows = group.rows
+    same = (n for n, c in READOUTS.items() if c in rows.column_names and rows[c].equals(rows["confidence"]))
+    return {
+        **(found._asdict() if found else {"threshold": None, "reason": reason}),
+        "risk": risk,
+        "delta": delta,
+        "questions": chosen.size,
+        "questions_needed": needed,
+        "holds_for": {
+            **{
+                name: _distinct(rows, name)
+                for name in ("model", "answered_by", "dataset", "scorer", "adapter")
+            },
+            "readout": next(same, "given"),
+        },
+    }
+
+
+def _distinct(rows: pa.Table, name: str) -> str | list[str] | None:
+    values = sorted(rows[name].unique().drop_null().to_pylist()) if name in rows.column_names else []
+    return values[0] if len(values) == 1 else values or None
+
+
+def _compare(before: Group, after: Group, bins: int, seed: int) -> Summary | None:
+    """Over the answers that both scored."""
+    sides = before.usable(), after.usable()
+    _, *shared = np.intersect1d(*(rows["answer_index"].to_numpy() for rows in sides), return_indices=True)
+    if not shared[0].size:
+        return None
+    old, new = (_arrays(rows.take(index)) for rows, index in zip(sides, shared, strict=True))
+    differences = paired_intervals((old[0], old[1]), (new[0], new[1]), old[2], bins=bins, seed=seed)
+    return {
+        "before": {"name": before.name, **headline(old[0], old[1], bins)},
+        "after": {"name": after.name, **headline(new[0], new[1], bins)},
+        "n": shared[0].size,
+        "difference": {name: interval and interval._asdict() for name, interval in differences.items()},
+    }
+
+
+def _means_over_datasets(groups: Sequence[Summary]) -> list[Summary]:
+    """Each data set weighs the same, as in the papers' tables."""
+    alike = defaultdict(list)
+    for group in groups:
+        if group["n"] and "dataset" in group["keys"]:
+            alike[tuple(item for item in group["keys"].items() if item[0] != "dataset")].append(group)
+    means = []
+    for keys, members in alike.items():
+        if len(members) > 1:
+            columns = {name: [member[name] for member in members] for name in HEADLINE}
+            metrics = {name: None if None in values else fmean(values) for name, values in columns.items()}
+            means.append({"keys": dict(keys), "datasets": len(members), **metrics})
+    return means

@@ -1,0 +1,186 @@
+"""The report of `evaluate`: its tables, and the order of everything on the page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from calib.metrics.calibration import HEADLINE
+from calib.metrics.evaluation import Summary
+from calib.report.blocks import Cell, Chart, Note, Section, Table, format_interval
+from calib.report.evaluation_charts import charts
+from calib.report.evaluation_finding import finding
+
+TITLES = ["Accuracy", "ECE", "AUROC", "Brier"]
+FITS = {"platt": "Platt", "isotonic": "Isotonic"}
+MAX_TEXT = 280
+
+
+def evaluation_section(summary: Summary, mistakes: Sequence[Mapping[str, Any]] = ()) -> Section:
+    """`summary` comes from `calib.metrics.evaluation.evaluate`, `mistakes` from `split_groups`."""
+    labels = _labels(summary["groups"])
+    groups = {labels[group["name"]]: group for group in summary["groups"]}
+    scored = {label: group for label, group in groups.items() if group["n"]}
+    blocks: list[Chart | Table | Note] = [
+        _metrics(groups),
+        _means(summary["means"]),
+        _differences(summary["comparisons"], labels),
+        *charts(scored),
+        _thresholds(scored),
+        _readouts(scored),
+        _baselines(scored),
+        _left_out(groups),
+        _mistakes(mistakes, labels),
+        _more_metrics(scored),
+    ]
+    shown = [block for block in blocks if not isinstance(block, Table) or block.rows]
+    return Section("Calibration", finding(summary, labels), shown)
+
+
+def _labels(groups: Sequence[Summary]) -> dict[str, str]:
+    """Each group's name without the parts that all share."""
+    varying = [name for name in groups[0]["keys"] if len({group["keys"][name] for group in groups}) > 1]
+    others = [name for name in varying if name != "scorer"]
+    if len({tuple(group["keys"][name] for name in others) for group in groups}) == len(groups):
+        varying = others
+    return {
+        group["name"]: " / ".join(group["keys"][name] or "(none)" for name in varying) or group["name"]
+        for group in groups
+    }
+
+
+def _metrics(groups: Mapping[str, Summary]) -> Table:
+    def cell(group: Summary, name: str) -> Cell:
+        return None if group[name] is None else format_interval((group[name], *group["intervals"][name]))
+
+    rows = [[label, group["n"], *(cell(group, name) for name in HEADLINE)] for label, group in groups.items()]
+    caption = (
+        "ECE is the mean gap between confidence and accuracy, and Brier the mean squared error: lower is "
+        "better. AUROC is the chance that a right answer outranks a wrong one: 0.5 is a coin toss. "
+        "In brackets, 95% intervals over questions."
+    )
+    return Table(
+        "metrics", "Metrics", ["Group", "Answers", *TITLES], rows, caption, export=True, headline=True
+    )
+
+
+def _means(means: Sequence[Summary]) -> Table:
+    rows = [
+        [
+            " / ".join(filter(None, mean["keys"].values())) or "all",
+            mean["datasets"],
+            *(mean[n] for n in HEADLINE),
+        ]
+        for mean in means
+    ]
+    return Table(
+        "means", "Mean over data sets", ["Group", "Data sets", *TITLES], rows, export=True, headline=True
+    )
+
+
+def _differences(comparisons: Sequence[Summary], labels: Mapping[str, str]) -> Table:
+    rows = [
+        [labels[pair["before"]["name"]], labels[pair["after"]["name"]], pair["n"]]
+        + [
+            change and format_interval(list(change.values()), "+")
+            for change in map(pair["difference"].get, HEADLINE)
+        ]
+        for pair in comparisons
+    ]
+    caption = (
+        "After minus before, on the questions that both scored. An interval that holds 0 shows no change."
+    )
+    columns = ["Before", "After", "Answers", *TITLES]
+    return Table("differences", "Paired differences", columns, rows, caption, export=True)
+
+
+def _thresholds(groups: Mapping[str, Summary]) -> Table:
+    rows: list[list[Cell]] = []
+    for label, group in groups.items():
+        found = group["threshold"]
+        if found["threshold"] is None:
+            rows.append([label, None, None, None, f"None: {found['reason']}"])
+        else:
+            seen = f"{found['errors']:,} wrong among {found['accepted']:,} kept"
+            rows.append(
+                [
+                    label,
+                    f"{found['threshold']:.2f}",
+                    f"{found['coverage']:.1%}",
+                    f"{found['bound']:.1%}",
+                    seen,
+                ]
+            )
+    caption = (
+        f"With probability {(1 - found['delta']) * 100:g}%, at most {found['risk'] * 100:g}% of the "
+        "answers at or above a threshold are wrong, on new questions like these from the same model and "
+        "scorer. It holds for each group alone, and only if the scorer was not trained on these questions."
+    )
+    columns = ["Group", "Threshold", "Answers kept", "Error at most", "Evidence"]
+    return Table("thresholds", "When to answer", columns, rows, caption)
+
+
+def _readouts(groups: Mapping[str, Summary]) -> Table:
+    rows = [
+        [label, name, readout["n"], *(readout[metric] for metric in HEADLINE[1:]), group["level_mass"]]
+        for label, group in groups.items()
+        for name, readout in group["readouts"].items()
+    ]
+    caption = (
+        "The mean readout averages over the confidence levels; the stated one is the likeliest level, which "
+        "the model would say. Level mass is the probability that the model puts on any level."
+    )
+    columns = ["Group", "Readout", "Answers", *TITLES[1:], "Level mass"]
+    return Table("readouts", "Both readouts", columns, rows, caption, export=True)
+
+
+def _baselines(groups: Mapping[str, Summary]) -> Table:
+    rows = [
+        [label, *(fit[name] for name in ("ece", "brier") for fit in (group, *group["recalibrated"].values()))]
+        for label, group in groups.items()
+        if group["recalibrated"]
+    ]
+    columns = [f"{name}, {fit}" for name in ("ECE", "Brier") for fit in ("as given", *FITS.values())]
+    caption = (
+        "Each fit is scored on questions that it never saw. Rescaling mends the level, never the ranking."
+    )
+    return Table(
+        "recalibration", "What rescaling alone would give", ["Group", *columns], rows, caption, export=True
+    )
+
+
+def _left_out(groups: Mapping[str, Summary]) -> Table | Note:
+    rows = []
+    for label, group in groups.items():
+        reasons = ", ".join(f"{name} {count:,}" for name, count in group["statuses"].items() if name != "ok")
+        if reasons or group["n"] < group["rows"]:
+            counts = (group[name] for name in ("rows", "not_graded", "no_confidence", "accuracy_of_graded"))
+            rows.append([label, *counts, reasons])
+    if not rows:
+        return Note("No row was left out: each has a confidence and a verdict.")
+    columns = ["Group", "Rows", "Not graded", "No confidence", "Accuracy of all graded", "Status"]
+    caption = "A row with no verdict or no confidence counts in none of the metrics above."
+    return Table("left-out", "Rows left out", columns, rows, caption)
+
+
+def _mistakes(mistakes: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) -> Table:
+    columns: dict[str, list[Any]] = {
+        "Group": [labels[row["group"]] for row in mistakes] if len(labels) > 1 else [],
+        "Confidence": [row["confidence"] for row in mistakes],
+        "Question": [_cut(row.get("question") or f"id {row['question_id']}") for row in mistakes],
+        "Answer": [_cut(row.get("answer") or row.get("response") or "") for row in mistakes],
+        "Gold": [_cut("; ".join(filter(None, row.get("gold") or []))) for row in mistakes],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cell != "" for cell in cells)}
+    rows = [list(row) for row in zip(*filled.values(), strict=True)]
+    caption = "Read these first: a wrong gold answer or a strict grader shows up here."
+    return Table("mistakes", "The most confident wrong answers", list(filled), rows, caption)
+
+
+def _more_metrics(groups: Mapping[str, Summary]) -> Table:
+    names = ("mean_confidence", "auprc_right", "auprc_wrong", "aurc")
+    rows = [[label, *(group[name] for name in names)] for label, group in groups.items()]
+    columns = ["Group", "Mean confidence", "AUPRC, right", "AUPRC, wrong", "Area under risk-coverage"]
+    return Table("more-metrics", "More metrics", columns, rows, folded=True)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]} … {text[-MAX_TEXT // 2 :]}"
