@@ -40,9 +40,10 @@ class Prompt:
             for example in self.examples
         ]
         system = "\n\n".join([self.instructions.replace("{scale}", WORDINGS[scale]), *examples])
+        asked = f"Question: {question}" if self.examples else question
         if self.system_turn:
-            return [{"role": "system", "content": system}, {"role": "user", "content": question}]
-        return [{"role": "user", "content": f"{system}\n\nQuestion: {question}"}]
+            return [{"role": "system", "content": system}, {"role": "user", "content": asked}]
+        return [{"role": "user", "content": f"{system}\n\n{asked}"}]
 
     def reply(self, response: str) -> str:
         """The assistant's turn, up to the end of its answer."""
@@ -59,10 +60,11 @@ def _stated(example: Example, scale: ScaleName) -> str:
     return confidence_line(scale, nearest) + "%" * (scale == "percent")
 
 
-_EXAMPLES = (  # question, reason, answer, confidence
+# Question, reason, answer, confidence. After a numeric last answer, small models answer with a level.
+_EXAMPLES = (
+    ("Who first climbed Mount Kenya?", "I can only guess that it was Joseph Thomson.", "Joseph Thomson", 0.1),
+    ("The composer Erik Satie was born in", "He was a Norman, probably from Honfleur.", "Honfleur", 0.6),
     ("Which planet is closest to the Sun?", "Mercury has the innermost orbit.", "Mercury", 0.98),
-    ("In which town was Erik Satie born?", "He came from Normandy, probably from Honfleur.", "Honfleur", 0.6),
-    ("How many bridges cross the Tisza?", "It is a long river, so I guess about forty.", "40", 0.1),
 )
 
 
