@@ -1,0 +1,123 @@
+"""When two answers are one: by their spelling where that settles it, else by math-verify."""
+
+import atexit
+import math
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from calib.grading.checker import Checker
+from calib.grading.notation import Number, bare, plain_number, same_number
+from calib.grading.words import is_number, words
+from calib.traces.schema import Status
+
+MAX_EXPRESSION_CHARACTERS = 1000
+
+_MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln|exp)\b")
+_PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
+_LETTER = re.compile(r"\(?([A-Za-z])\)?")
+
+
+class _Form(NamedTuple):
+    key: str
+    number: Number | None = None
+    expression: str | None = None  # what math-verify is given; None for prose
+
+
+def canonical(answer: str) -> str:
+    """One spelling for answers that plainly agree: `0.5`, `1/2` and `\\dfrac12` all give `1/2`."""
+    return _form(answer).key
+
+
+def equivalent(gold: str, answer: str, checker: Checker) -> bool | Status:
+    """Whether a mathematical answer is right, or why that is unknown."""
+    wanted, given = _form(gold), _form(answer)
+    if wanted.number and given.number:
+        return same_number(wanted.number, given.number)
+    if wanted.key == given.key:
+        return True
+    if wanted.expression is None and given.expression is None:
+        return False
+    if max(len(gold), len(answer)) > MAX_EXPRESSION_CHARACTERS:
+        return False if given.expression is None else Status.GRADER_ERROR
+    if wanted.number and given.expression is None:
+        return False
+    return checker.equal(wanted.expression or bare(gold), given.expression or bare(answer))
+
+
+def group_equivalent(answers: Sequence[str]) -> list[int]:
+    """A group for each answer, numbered in order of first appearance.
+
+    Plain numbers and prose start no process. An answer that math-verify fails on stands alone.
+    """
+    forms = {form.key: form for form in map(_form, answers)}
+    leaders = dict(zip(forms, forms, strict=True))
+    mathematical = [form for form in forms.values() if form.expression is not None]
+    if len(mathematical) > 1 and not all(form.number for form in mathematical):
+        leaders |= _leaders(mathematical, _shared_checker())
+    groups: dict[str, int] = {}
+    return [groups.setdefault(leaders[canonical(answer)], len(groups)) for answer in answers]
+
+
+def _leaders(forms: list[_Form], checker: Checker) -> dict[str, str]:
+    """Each form's first equal. Comparing values first spares nearly all of the pairwise checks."""
+    leaders: dict[str, str] = {}
+    distinct: list[tuple[_Form, float | None]] = []
+    for form in forms:
+        value = _value(form, checker)
+        if isinstance(value, Status):
+            continue
+        for other, other_value in distinct:
+            if _may_agree(value, other_value) and not (form.number and other.number):
+                first, second = other.expression or "", form.expression or ""
+                # math-verify is not symmetric, and neither answer is the gold one.
+                verdict = checker.equal(first, second)
+                if verdict is True or (verdict is False and checker.equal(second, first) is True):
+                    leaders[form.key] = other.key
+                if verdict is not False or form.key in leaders:
+                    break
+        else:
+            distinct.append((form, value))
+    return leaders
+
+
+def _value(form: _Form, checker: Checker) -> float | Status | None:
+    if form.number:
+        return float(form.number.value) if abs(form.number.value) < 1e300 else None
+    expression = form.expression or ""
+    return checker.value(expression) if len(expression) <= MAX_EXPRESSION_CHARACTERS else Status.GRADER_ERROR
+
+
+def _may_agree(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-6)
+
+
+@lru_cache(maxsize=1 << 16)
+def _form(answer: str) -> _Form:
+    text = bare(answer)
+    if letter := _LETTER.fullmatch(text):
+        return _Form(letter[1].upper(), expression=None if letter[1].isupper() else text)
+    number = plain_number(text)
+    if number is None and _PROSE_WORD.search(text) and not _MATH_SIGN.search(text):
+        said = words(text)
+        said = said[1:] if len(said) > 1 and said[0] in ("a", "an", "the") else said
+        if len(said) != 1 or not is_number(said[0]) or (number := plain_number(said[0])) is None:
+            return _Form(" ".join(said))
+    if number:
+        written = (
+            f"{float(number.value):.15f}" if number.decimal and abs(number.value) < 1e9 else number.value
+        )
+        return _Form(str(number.value), number, f"{written}" + "\\%" * number.percent)
+    # Only between two letters or two digits does a space mean anything.
+    key = re.sub(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=\D)", "", text)
+    return _Form(key or answer.strip(), expression=text or None)
+
+
+@cache
+def _shared_checker() -> Checker:
+    checker = Checker()
+    atexit.register(checker.close)
+    return checker

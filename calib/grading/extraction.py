@@ -1,0 +1,159 @@
+"""The final answer of a response. It never looks at the gold answer."""
+
+import re
+
+from calib.grading.closed import read_choice, read_yes_no
+from calib.grading.notation import bare
+from calib.grading.stated import without_confidence
+from calib.grading.thinking import after_thinking
+from calib.grading.words import CARDINALS, is_number, words
+from calib.questions.choices import read_choices
+
+TAIL_CHARACTERS = 4000  # how far from the end an answer without a box is looked for
+
+_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${}]+))")
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_REST = r"[*_\s]{0,20}+(?P<rest>\\\[[^\]]{0,500}\\\]|\$\$[^$]{1,500}\$\$|[^\n]+)"
+_LABELLED = re.compile(
+    r"(?:(?i:final answer)[*_]{0,2}(?: ?:| is\b:?|(?=\n))|(?:^[*_# ]{0,6}(?i:answer)|\bAnswer)[*_]{0,2} ?:"
+    rf"|^A:|^####(?= *\S+ *$)){_REST}",
+    re.MULTILINE,
+)
+_MARKED_UP = re.compile(
+    r'"(?:final[ _])?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,}]+))|<answer>([^<]*)</answer>', re.I
+)
+_IN_PASSING = re.compile(rf"\b(?:the|my) (?:correct |best |right )?answer is\b:?{_REST}", re.I)
+_SENTENCE_END = re.compile(r"(?<=[^\sA-Z][.!?])\s+(?=[A-Z])")
+_MATH_SPAN = re.compile(
+    r"\$\$([^$]+)\$\$|\$(?!\s)([^$]+)(?<!\s)\$(?!\d)|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.S
+)
+_NUMBER = re.compile(
+    r"(?<![\w.^{])(?:(?<![)}] )(?<!\d )-)?\$?(?:\\[dt]?frac\{\d+\}\{\d+\}|(?:\d+ )?\d+/\d+"
+    r"|(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:\\?%| (?:thousand|[mb]illion)\b)?)"
+)
+_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)(?:[a-zA-Z]{3}|(?:is|so|of|to|or)\b)")
+
+
+def extract_answer(response: str, grader: str, truncated: bool = False, question: str = "") -> str | None:
+    """The answer in the form that `grader` compares, or None.
+
+    A boxed or stated answer comes first. A response with neither is read as a whole, unless it was cut off.
+    """
+    text = final_text(response)
+    boxed, box_end = _last_box(text)
+    stated = _stated(text[max(box_end, len(text) - TAIL_CHARACTERS) :], truncated, in_passing=not boxed)
+    if boxed and not (stated and (grader != "math" or _NUMBER.search(stated))):
+        return boxed if grader == "math" else read_answer(bare(boxed), grader, question)
+    if stated and (answer := read_answer(stated, grader, question)):
+        return answer
+    if truncated or not text:
+        return None
+    return _concluding_value(text, question) if grader == "math" else read_answer(text, grader, question)
+
+
+def read_answer(text: str, grader: str, question: str = "") -> str | None:
+    """Text that is known to be the answer, in the form that `grader` compares."""
+    if grader == "yesno":
+        return read_yes_no(text)
+    if grader == "choice":
+        return read_choice(text, read_choices(question))
+    if grader == "math":
+        return last_box(text) or _stated_value(text)
+    return text.strip() or None
+
+
+def final_text(response: str) -> str:
+    """What the response says to the user, without thinking or a stated confidence."""
+    return without_confidence(after_thinking(response) or "")
+
+
+def last_box(text: str) -> str | None:
+    """The last complete `\\boxed{...}` anywhere, thinking included, as written: the CDG paper's rule."""
+    return _last_box(text)[0]
+
+
+def _last_box(text: str) -> tuple[str | None, int]:
+    """The content of the last box that is closed and not empty, and where it ends."""
+    limit = len(text)
+    for box in reversed(list(_BOX.finditer(text))):
+        if box[1]:
+            return box[1].rstrip("."), box.end()
+        depth = 1
+        for brace in _BRACE.finditer(text, box.end(), limit):
+            depth += {"{": 1, "}": -1}.get(brace[0], 0)
+            if depth == 0:
+                if content := text[box.end() : brace.start()].strip():
+                    return content, brace.end()
+                break
+        limit = box.start()
+    return None, 0
+
+
+def _stated(text: str, truncated: bool, in_passing: bool) -> str | None:
+    """What follows the last `Final answer:` or its like; else, perhaps, the last `the answer is`."""
+    if "nswer" not in text and "NSWER" not in text and "A:" not in text and "####" not in text:
+        return None
+    if marked := _MARKED_UP.findall(text):
+        return "".join(marked[-1]).replace("\\\\", "\\").replace('\\"', '"')
+    for pattern in (_LABELLED, _IN_PASSING) if in_passing else (_LABELLED,):
+        for match in reversed(list(pattern.finditer(text))):
+            rest = match["rest"].strip("*_ \r")
+            # The limit may have cut "123" to "12".
+            cut = truncated and match.end() == len(text) and not _SENTENCE_END.search(rest)
+            if rest and not cut and not rest.endswith("?"):
+                return rest
+    return None
+
+
+def _stated_value(text: str) -> str | None:
+    """The mathematics in a stated answer: `$18 a day.` gives `18`."""
+    text = _SENTENCE_END.split(text.strip()[:TAIL_CHARACTERS], maxsplit=1)[0].replace("**", "").rstrip(". ")
+    if spans := _spans(text):
+        return (
+            ", ".join(spans)
+            if not _PROSE.search(re.sub(r"\band\b", "", _MATH_SPAN.sub("", text)))
+            else spans[0]
+        )
+    if not _PROSE.search(text):
+        return _result(text) or None
+    if re.search(r"\d or \$?-?\d", text):
+        return text
+    numbers = _numbers(text.rpartition("=")[2])
+    return numbers[0] if numbers else text
+
+
+def _concluding_value(text: str, question: str) -> str | None:
+    """The result in the last sentence that has one. Numbers that the question gave come second."""
+    given = set(_NUMBER.findall(question.replace("$", "")))
+    lines = re.sub(r"<<[^<>]*>>", "", text[-TAIL_CHARACTERS:]).splitlines()
+    for sentence in reversed([part for line in lines for part in _SENTENCE_END.split(line)]):
+        sentence = re.sub(r"^\W*(?:Step \d+[:.]|\d+[.)] )", "", sentence).replace("**", "").strip()
+        spans = _spans(sentence)
+        if not _PROSE.search(sentence) and not spans and re.search(r"\d|\\[a-z]", sentence):
+            return _result(sentence.rstrip(". ")) or None
+        after_spans = _MATH_SPAN.split(sentence)[-1]
+        if spans and not _NUMBER.search(after_spans):
+            return spans[-1]
+        if "=" in sentence and (results := _numbers(sentence.rpartition("=")[2])):
+            return results[0]
+        if numbers := _numbers(sentence, spelled=len(text) < 200):
+            return ([number for number in numbers if number not in given] or numbers)[-1]
+    return None
+
+
+def _spans(text: str) -> list[str]:
+    return [span for groups in _MATH_SPAN.findall(text) if (span := _result("".join(groups)))]
+
+
+def _result(expression: str) -> str:
+    """`3 + 4 = 7` gives `7`. An equation in unknowns is kept whole."""
+    left, _, right = expression.rpartition("=")
+    unknowns = re.search(r"[a-zA-Z]", re.sub(r"\\text\{[^{}]*\}|\\[a-zA-Z]+|(?<=\d) ?x ?(?=\d)", "", left))
+    return (expression if unknowns and "=" not in left else right).strip()
+
+
+def _numbers(text: str, spelled: bool = True) -> list[str]:
+    found = [number.replace("$", "") for number in _NUMBER.findall(text)]
+    if not found and spelled and CARDINALS.keys() & re.findall(r"[a-z]+", text.lower()):
+        return [word for word in words(text) if is_number(word)]
+    return found

@@ -1,0 +1,64 @@
+"""The confidence that a reply states in its text."""
+
+import re
+from decimal import Decimal
+
+from calib.grading.thinking import after_thinking
+from calib.traces.cells import WORD_CONFIDENCE
+
+_NUMBER = r"(?:\d{1,6}(?:[.,]\d{1,20})?|\.\d{1,20})"
+_PERCENT = r"(?:\\?%|per ?cent\b)"
+_VALUE = (
+    rf"(?:(?P<number>{_NUMBER})(?![.,]?\d)(?:\s?{_PERCENT}?\s?(?:-|\u2013|to)\s?(?P<upper>{_NUMBER}))?"
+    rf"(?:\s?(?P<percent>{_PERCENT})|\s?(?:/|out of)\s?(?P<top>{_NUMBER})|(?![a-z]))"
+    r"|(?P<word>low|medium|moderate|high)\b(?!\s?(?:/|-|to\b|or\b|, medium)\s?(?:low|medium|high)?))"
+)
+_MARKUP = r"[\s*_`\"'$]{0,12}"
+_NAME = r"\b(?:confidence|certainty)(?:[ _](?:level|score|rating|estimate))?"
+_SCALE = rf"(?:\s?\((?:(?:[01]%?\s?(?:-|\u2013|to)|out of)\s?(?P<scale>{_NUMBER})%?|(?P<unit>%))\))?"
+_LINK = r"(?:[:=>]|[\u2013\u2014-](?= )|\b(?:is|of|at|as|would be)\b:?)"
+_HEDGE = r"(?:(?:about|around|approximately|roughly|very|fairly|quite)\s|[~\u2248(\[]|\\boxed\{)?"
+_STATEMENTS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?{_MARKUP}{_HEDGE}{_VALUE}",
+        rf"(?<![\w.,/-]){_VALUE}[*_]{{0,2}} (?:confident|sure|certain(?:ty)?|confidence)\b(?! (?:interval|bound))",
+    )
+]
+_ALONE = re.compile(rf"{_MARKUP}{_HEDGE}{_VALUE}[\s*_`\"'$.)\]}}]*", re.IGNORECASE)
+_LABEL = re.compile(
+    r"(?:[*_#\"(][*_# ]{0,5})?\bconfidence(?:[ _](?:level|score))?[*_\"]{0,3} ?:", re.IGNORECASE
+)
+
+
+def parse_confidence(text: str) -> float | None:
+    """The last confidence stated outside any thinking block, in [0, 1].
+
+    A bare number above 1 is a percentage only if it is above 10: `8` could be 8%, 8/9 or 8/10.
+    """
+    text = after_thinking(text) or ""
+    for pattern in _STATEMENTS:
+        if matches := list(pattern.finditer(text)):
+            return _fraction(matches[-1].groupdict())
+    alone = _ALONE.fullmatch(text)
+    return _fraction(alone.groupdict()) if alone else None
+
+
+def without_confidence(text: str) -> str:
+    """The reply without its `Confidence: ...` lines, whose numbers are no answer."""
+    if "confidence" not in text.lower():
+        return text
+    return "\n".join(_LABEL.split(line, maxsplit=1)[0] for line in text.split("\n")).strip()
+
+
+def _fraction(found: dict[str, str | None]) -> float | None:
+    if word := found["word"]:
+        return WORD_CONFIDENCE[word.lower().replace("moderate", "medium")]
+    ends = [Decimal(text.replace(",", ".")) for text in (found["number"], found["upper"]) if text]
+    if found["percent"] or found.get("unit"):
+        top = Decimal(100)
+    elif stated_top := found["top"] or found.get("scale"):
+        top = Decimal(stated_top.replace(",", "."))
+    else:
+        top = Decimal(100 if max(ends) > 10 else 1)
+    return float(sum(ends) / len(ends) / top) if 0 < top >= max(ends) and ends == sorted(ends) else None

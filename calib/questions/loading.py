@@ -1,0 +1,108 @@
+"""A benchmark's name, a Hub id or a file, as one table of questions."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from hashlib import blake2b
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from calib.errors import InputError
+from calib.questions.arithmetic import arithmetic
+from calib.questions.benchmarks import BENCHMARKS, Benchmark
+from calib.questions.defaults import choose_grader
+from calib.questions.hub import read_hub, unknown_split
+from calib.questions.shapes import reshape
+from calib.storage import Location
+from calib.traces.files import FORMATS, concat, read_table, split_name
+from calib.traces.schema import SCHEMA
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+class QuestionSet(NamedTuple):
+    """`table` has `question_id`, `question` (null in a bad row), `gold` and, for the judge, perhaps `incorrect`."""
+
+    name: str
+    grader: str
+    table: pa.Table
+
+
+def load_questions(
+    source: str,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    rename: Mapping[str, str] | None = None,
+) -> QuestionSet:
+    """A larger `limit` adds rows to those of a smaller one, and changes neither ids nor the grader."""
+    benchmark = BENCHMARKS.get(source)
+    name, rows = (
+        (source, _benchmark_rows(source, benchmark, split, seed)) if benchmark else _rows(source, split)
+    )
+    if split and not (benchmark and split == benchmark.splits[0]):
+        name = f"{name}_{split}"
+    columns = reshape(rows, rename or {}, source)
+    if not any(columns["question"]):
+        raise InputError(f"{source} holds no question as text. Name its column with --column question=NAME.")
+    ids = _unique_ids(columns.pop("id"), columns["question"])
+    types = {"question": pa.string(), "gold": SCHEMA.field("gold").type, "incorrect": pa.list_(pa.string())}
+    table = pa.table(
+        {"question_id": ids} | {key: pa.array(values, types[key]) for key, values in columns.items()}
+    )
+    grader = benchmark.grader if benchmark else choose_grader(table)
+    if benchmark and benchmark.shuffled:
+        table = table.take(random.Random(seed).sample(range(table.num_rows), table.num_rows))
+    return QuestionSet(name, grader, table.slice(0, limit))
+
+
+def _benchmark_rows(name: str, benchmark: Benchmark, split: str | None, seed: int) -> pa.Table:
+    split = split or benchmark.splits[0]
+    if split not in benchmark.splits:
+        raise unknown_split(name, split, list(benchmark.splits))
+    if not benchmark.hub_ids:
+        return arithmetic(split, seed)
+    return concat([read_hub(path, benchmark.config, split) for path in benchmark.hub_ids])
+
+
+def _rows(source: str, split: str | None) -> tuple[str, pa.Table]:
+    path, _, config = (source, "", "") if "://" in source else source.partition(":")
+    location = Location.of(source)
+    stem, suffix = split_name(location)
+    if suffix in FORMATS or (location.exists() and not location.is_dir()):
+        if split:
+            raise InputError(f"{source} is one file, and has no splits. Leave out --split.")
+        return stem, read_table(location)
+    folder = Location.of(path)
+    if folder.is_local and folder.is_dir():
+        return folder.name, read_hub(folder.path, config or None, split)
+    # `data/questions` with a `data` folder here is a mistyped path, not somebody's data set.
+    if _HUB_ID.fullmatch(path) and not folder.parent.is_dir():
+        return "_".join(filter(None, (folder.name, config))), read_hub(path, config or None, split)
+    close = "".join(f" Did you mean {name}?" for name in get_close_matches(source.lower(), BENCHMARKS, 1))
+    raise InputError(
+        f"{source} is no benchmark, file or Hub id (OWNER/NAME).{close} Check the path, or choose from: "
+        f"{', '.join(BENCHMARKS)}."
+    )
+
+
+def _unique_ids(given: Sequence[str | None], questions: Sequence[str | None]) -> list[str]:
+    """As given, else from the text, so that adding or moving rows keeps them. Repeats get `#2`, `#3`."""
+    seen: Counter[str] = Counter()
+    ids = []
+    for row, (identifier, question) in enumerate(zip(given, questions, strict=True), 1):
+        identifier = identifier or (text_id(question) if question else f"row:{row}")
+        seen[identifier] += 1
+        while seen[identifier] > 1:
+            identifier = f"{identifier}#{seen[identifier]}"
+            seen[identifier] += 1
+        ids.append(identifier)
+    return ids
+
+
+def text_id(question: str) -> str:
+    return blake2b(" ".join(question.split()).encode(), digest_size=8).hexdigest()
