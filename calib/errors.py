@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class JobError(Exception):
     """A job could not finish although its input was sound. What it had saved is kept."""
+
+
+class EngineDied(Exception):
+    """An engine can serve no more requests. That is never a row's fault: its process must be restarted."""

@@ -63,14 +63,14 @@ class Location:
     def is_dir(self) -> bool:
         return self.info().type == fs.FileType.Directory
 
-    def files(self, suffix: str = "", *, recursive: bool = False) -> list["Location"]:
-        """The files in this folder, sorted; none if it does not exist. Hidden files are left out."""
+    def files(self, suffix: str = "", *, recursive: bool = False, hidden: bool = False) -> list["Location"]:
+        """The files in this folder, sorted; none if it does not exist."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive))
         scheme = self.address.removesuffix(self.path)
         return sorted(
             Location(scheme + info.path)
             for info in found
-            if info.is_file and info.path.endswith(suffix) and not info.base_name.startswith(".")
+            if info.is_file and info.path.endswith(suffix) and (hidden or not info.base_name.startswith("."))
         )
 
     def open(self) -> pa.NativeFile:

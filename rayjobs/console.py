@@ -1,0 +1,74 @@
+"""What a job shows in the terminal or its log: messages, progress and results."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table as TerminalTable
+
+from calib.report.blocks import Section, Table, format_cell
+
+LOG_EVERY_SECONDS = 20
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(message: str) -> None:
+    _console(stderr=True).print(_printable(message), soft_wrap=True)
+
+
+def show(section: Section) -> None:
+    """Print the headline tables and the finding."""
+    console = _console()
+    for block in section.blocks:
+        if isinstance(block, Table) and block.headline:
+            print_table(block)
+    console.print(_printable(section.finding), soft_wrap=True)
+
+
+def print_table(block: Table) -> None:
+    table = TerminalTable(title=_printable(block.title), title_justify="left", box=box.SIMPLE_HEAD)
+    for position, name in enumerate(block.columns):
+        numeric = any(isinstance(row[position], int | float) for row in block.rows)
+        table.add_column(_printable(name), justify="right" if numeric else "left", overflow="fold")
+    for row in block.rows:
+        table.add_row(*(_printable(format_cell(cell)) for cell in row))
+    _console().print(table)
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(count)`. A terminal gets a bar and a log gets a line now and then, with time left."""
+    console = _console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=console, disable=not console.is_terminal, speed_estimate_period=600)
+    bar.add_task(label, total=total, completed=done)
+    (task,) = bar.tasks
+    logged_at = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal logged_at
+        bar.advance(task.id, count)
+        if bar.disable and (task.finished or time.monotonic() - logged_at > LOG_EVERY_SECONDS):
+            logged_at = time.monotonic()
+            left = f", about {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+            say(f"{label}: {int(task.completed):,} of {total:,}{left}")
+
+    with bar:
+        yield advance
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def _printable(text: str) -> str:
+    """Users' and models' text must not steer the terminal."""
+    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)

@@ -1,0 +1,128 @@
+"""The run folder: a job's only state."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from calib.errors import InputError
+from calib.report.blocks import Section
+from calib.storage import Location, plain
+from rayjobs.console import say, show
+from rayjobs.lock import exclusive
+from rayjobs.settings.base import JobSettings
+
+LIBRARIES = ("ray-calib", "ray", "torch", "transformers", "peft", "deepspeed", "vllm", "pyarrow", "numpy")
+OUTPUTS = (
+    *("summary.json", "report.html", "report.json", "figures", "tables", "traces", "adapter", "merged"),
+    *("checkpoints", "votes.parquet", "cells.parquet", "calibration.json", "bias_calibration.json", "thresholds.json"),
+)
+
+
+@dataclass
+class Outcome:
+    """What `run(settings)` returns. `summary` is the content of summary.json."""
+
+    folder: Location
+    summary: dict[str, Any]
+    sections: list[Section]
+
+
+@dataclass
+class RunFolder:
+    location: Location
+    settings: JobSettings
+    config: dict[str, Any]
+
+    def __truediv__(self, name: str) -> Location:
+        return self.location / name
+
+    def finish(self, summary: dict[str, Any], *sections: Section) -> Outcome:
+        """Write the summary and the report, and show the first section's headline."""
+        from calib.report.page import write_report
+
+        summary = plain({"job": self.settings.job, **summary})
+        write_report(self.location, f"calib {self.settings.job}", list(sections), self.config)
+        (self / "summary.json").write_json(summary)
+        if self.settings.wandb:
+            from rayjobs.tracking import log_run
+
+            log_run(self.settings, summary, list(sections))
+        show(sections[0])
+        say(f"Report: {self / 'report.html'}")
+        return Outcome(self.location, summary, list(sections))
+
+
+@contextmanager
+def open_folder(settings: JobSettings, resolved: Mapping[str, Any] | None = None) -> Iterator[RunFolder]:
+    """Claim the folder, new or to be resumed.
+
+    `resolved` is whatever else decides the results, such as a prompt file's text or a digest of the input.
+    """
+    location = Location.of(settings.folder)
+    config = {
+        "format_version": settings.FORMAT_VERSION,
+        "job": settings.job,
+        "settings": settings.model_dump(mode="json"),
+        "resolved": plain(dict(resolved or {})),
+        "versions": _versions(),
+    }
+    _check_reusable(location, settings, config)
+    with exclusive(location):
+        if settings.wandb:
+            from rayjobs.tracking import start_run
+
+            start_run(settings)
+        (location / "config.json").write_json(config)
+        yield RunFolder(location, settings, config)
+
+
+def planned(settings: JobSettings, **plan: Any) -> Outcome:
+    """The end of a dry run: print the settings and `plan`, such as `samples` and `resources`."""
+    summary = plain({"job": settings.job, "settings": settings.model_dump(mode="json"), **plan})
+    summary["settings"]["out"] = settings.folder
+    print(json.dumps(summary, indent=2, ensure_ascii=False))
+    return Outcome(Location.of(settings.folder), summary, [])
+
+
+def _check_reusable(location: Location, settings: JobSettings, config: dict[str, Any]) -> None:
+    fix = "Choose another --out, or delete that folder."
+    if location.exists() and not location.is_dir():
+        raise InputError(f"--out {location} is a file. Name a folder.")
+    stored = (location / "config.json").read_json() if (location / "config.json").exists() else None
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        if taken := [name for name in ("config.json", *OUTPUTS) if (location / name).exists()]:
+            raise InputError(
+                f"{location} is not a run folder, and its {taken[0]} would be overwritten. {fix}"
+            )
+        return
+    if stored["format_version"] > settings.FORMAT_VERSION:
+        raise InputError(f"{location} was written by a newer calib. Upgrade, or choose another --out.")
+    if len(location.files(recursive=True)) == 1:
+        return  # an attempt that saved nothing binds nobody
+    if stored["job"] != settings.job:
+        raise InputError(f"{location} holds a run of `{stored['job']}`. {fix}")
+    was = stored["settings"] | stored["resolved"]
+    now = settings.identity() | config["resolved"]
+    changes = [
+        f"{name} was {_short(was[name])} and is now {_short(value)}"
+        for name, value in now.items()
+        if name in was and was[name] != value
+    ]
+    if changes:
+        raise InputError(f"{location} holds results of other settings: {'; '.join(changes)}. {fix}")
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

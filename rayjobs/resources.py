@@ -1,0 +1,122 @@
+"""How many workers a job gets and what each one holds, from what the cluster has or can grow to."""
+
+import math
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from calib.errors import InputError, JobError
+from rayjobs.console import say
+from rayjobs.runtime import QUIET_WORKERS, usable_cores
+from rayjobs.settings.base import ClusterSettings
+
+# An autoscaler's ceiling cannot be discovered, so cluster files declare it in each node's environment.
+DECLARED = {"GPU": "CALIB_MAX_GPUS", "CPU": "CALIB_MAX_CPUS"}
+REMIND_EVERY_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Up to `size` workers of one shape."""
+
+    size: int
+    cpus: int = 1
+    gpus: int = 0
+    threads: int = 1
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {name: count for name, count in (("CPU", self.cpus), ("GPU", self.gpus)) if count}
+
+    @property
+    def runtime_env(self) -> dict[str, Any]:
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+        hide_gpus = {} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+        return {"env_vars": threads | hide_gpus | QUIET_WORKERS}
+
+
+def capacity(resource: str) -> int:
+    return max(int(ray.cluster_resources().get(resource, 0)), _declared(resource))
+
+
+def model_pool(settings: ClusterSettings, gpus_each: int = 1, *, gpus_taken: int = 0) -> Pool:
+    """Workers that each hold a model. Refuses what the cluster could never provide."""
+    if settings.device == "gpu" or (settings.device == "auto" and capacity("GPU")):
+        return _gpu_pool(settings.workers, gpus_each, gpus_taken)
+    if gpus_each > 1:
+        raise InputError(f"Each worker needs {gpus_each} GPUs and the job has none. Set --tensor-parallel 1.")
+    nodes = [node for node in _nodes() if node["Resources"].get("CPU")]
+    size = settings.workers or max(1, len(nodes))
+    _check_fits(size, "CPU", f"{size} workers")
+    # Nodes may share a machine and advertise more CPUs than it has; too many threads are far slower.
+    cores: dict[str, int] = {}
+    for node in nodes:
+        cores[node["NodeManagerAddress"]] = cores.get(node["NodeManagerAddress"], 0) + int(
+            node["Resources"]["CPU"]
+        )
+    if (here := ray.util.get_node_ip_address()) in cores:
+        cores[here] = min(cores[here], usable_cores())
+    each_machine = math.ceil(size / max(1, len(cores)))
+    return Pool(size, threads=max(1, min(cores.values(), default=1) // each_machine))
+
+
+def light_pool(size: int, *, beside: Pool | None = None) -> Pool:
+    """Workers without a model. Where `beside` leaves no CPU over, they share rather than wait for ever."""
+    spare = capacity("CPU") - (beside.size * beside.cpus if beside else 0)
+    return Pool(max(1, min(size, spare)), cpus=int(spare > 0))
+
+
+def await_workers(bundles: list[dict[str, float]], wait_minutes: float) -> None:
+    """Return once the cluster can hold these workers together. Asking also wakes its autoscaler."""
+    if not (bundles := [bundle for bundle in bundles if bundle]):
+        return
+    wanted = " and ".join(f"{sum(b.get(name, 0) for b in bundles):g} {name}" for name in ("CPU", "GPU"))
+    group = placement_group(bundles)
+    deadline = time.monotonic() + wait_minutes * 60
+    try:
+        pause = 3.0
+        while not group.wait(math.ceil(min(pause, wait_minutes * 60))):
+            if time.monotonic() >= deadline:
+                raise JobError(
+                    f"The cluster did not provide {wanted} in {wait_minutes:g} minutes. Check `ray status` "
+                    "and the cloud's quota, or raise --wait-minutes."
+                )
+            say(f"Waiting for the cluster to provide {wanted}.")
+            pause = REMIND_EVERY_SECONDS
+    finally:
+        remove_placement_group(group)
+
+
+def _gpu_pool(workers: int | None, gpus_each: int, gpus_taken: int) -> Pool:
+    size = workers or max(1, (capacity("GPU") - gpus_taken) // gpus_each)
+    _check_fits(size * gpus_each + gpus_taken, "GPU", f"{size} workers")
+    if not _declared("GPU"):
+        replicas = sum(int(node["Resources"].get("GPU", 0)) // gpus_each for node in _nodes())
+        if not replicas:
+            raise InputError(f"No node has {gpus_each} GPUs for one worker. Lower --tensor-parallel.")
+        size = min(size, replicas)
+    return Pool(size, gpus=gpus_each)
+
+
+def _check_fits(count: int, resource: str, who: str) -> None:
+    if count > capacity(resource):
+        raise InputError(
+            f"This job can never be scheduled: {who} need {count} {resource} and the cluster has "
+            f"{capacity(resource)}. Change --workers or --device, or, if the cluster can grow, set "
+            f"{DECLARED[resource]} to its limit."
+        )
+
+
+def _declared(resource: str) -> int:
+    text = os.environ.get(DECLARED[resource]) or "0"
+    if not text.isdecimal():
+        raise InputError(f"{DECLARED[resource]} must be a whole number, not {text!r}.")
+    return int(text)
+
+
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]

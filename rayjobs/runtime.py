@@ -1,0 +1,88 @@
+"""Connecting to Ray: the cluster that the job was given, or a private one that contacts nobody."""
+
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from calib.errors import InputError
+
+# Actor pools that fill every CPU leave Ray Data's other work waiting for ever.
+FEWEST_LOGICAL_CPUS = 4
+
+ONE_QUIET_MACHINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+QUIET_WORKERS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+
+
+@contextmanager
+def connect() -> Iterator[None]:
+    """Use the Ray that is already connected, else `RAY_ADDRESS`, else a private one until the block ends."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if address := os.environ.get("RAY_ADDRESS"):
+            _join(address)
+            yield
+        else:
+            with quiet_machine():
+                cpus = max(FEWEST_LOGICAL_CPUS, usable_cores())
+                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+                yield
+    finally:
+        ray.shutdown()
+
+
+def usable_cores() -> int:
+    from ray._private.utils import get_num_cpus  # unlike os.cpu_count, it knows a container's limit
+
+    return min(get_num_cpus(override_docker_cpu_warning=True), len(os.sched_getaffinity(0)))
+
+
+@contextmanager
+def quiet_machine() -> Iterator[None]:
+    """Ray started in this block stays on loopback, sends no reports and probes for no cloud."""
+    from ray._private import ray_constants, services
+
+    start_api_server = services.start_api_server
+    with tempfile.TemporaryDirectory() as home:
+        # Only this file stops the API server's cloud-metadata requests, so that process gets a home with it.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")  # the token is there
+
+        def start_with_private_home(*arguments: Any, **options: Any) -> Any:
+            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                return start_api_server(*arguments, **options)
+
+        with (
+            patch.dict(os.environ, ONE_QUIET_MACHINE | QUIET_WORKERS),
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment at import
+            patch.object(services, "start_api_server", start_with_private_home),
+        ):
+            yield
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if address.startswith(("http://", "https://")):
+        raise InputError(
+            f"RAY_ADDRESS={address} is a Jobs address. Send the job there with `ray job submit`."
+        )
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except ConnectionError as error:
+        raise InputError(f"No Ray cluster answers at RAY_ADDRESS={address}: {error}") from None

@@ -1,0 +1,27 @@
+"""Every job's settings. Nothing heavy is imported here, so that `--help` and mistakes answer at once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rayjobs.settings.base import JobSettings
+
+JOBS = {
+    "run": "Run a recipe: a chain of jobs with one folder and one report.",
+    "generate": "Answer questions with a model, and grade the answers.",
+    "grade": "Mark existing responses right or wrong.",
+    "train": "Fine-tune a LoRA adapter to state an honest confidence.",
+    "score": "Give existing answers a confidence.",
+    "evaluate": "Measure how far confidences can be trusted.",
+    "correct": "Have a model revise its least confident answers.",
+    "cascade": "Send the least confident questions to a stronger model.",
+    "vote": "Pick each question's answer from many samples.",
+    "sweep": "Tune the weights of CDG voting.",
+    "speculate": "Decode speculatively, and record the drafter's confidence.",
+    "sts": "Fit temperatures that calibrate a drafter's confidence.",
+    "report": "Rebuild a run's report, or compare several runs.",
+}
+
+
+def settings_class(job: str) -> "type[JobSettings]":
+    return getattr(import_module(f"rayjobs.settings.{job}"), f"{job.capitalize()}Settings")
