@@ -14,7 +14,7 @@ from calib.traces.schema import Status
 
 MAX_EXPRESSION_CHARACTERS = 1000
 
-_MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln|exp)\b")
+_MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln|exp)\b")
 _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
 

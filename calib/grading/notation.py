@@ -26,7 +26,8 @@ _NUMBER = re.compile(
     r"(?:(?P<whole>\d+)\s*)?\\frac\s*\{\s*(?P<top>-?\d+)\s*\}\s*\{\s*(?P<bottom>\d+)\s*\}"
     r"|(?:(?P<mixed>\d+) +)?(?P<over>\d+)\s*/\s*(?P<under>\d+)"
     r"|(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
-    rf")\s*(?P<percent>\\?%)?(?P<unit>\s*{_TEXT}\{{[a-zA-Z ./]*\}}(?:\^\{{?[23]\}}?)?|(?: +[a-zA-Z]{{2,}})+)?",
+    r")\s*(?P<percent>\\?%)?"
+    rf"(?P<unit>\s*{_TEXT}\{{[a-zA-Z ./]*\}}(?:\^\{{?[23]\}}?)?|(?: [a-z]{{2,}}){{1,3}})?",
     re.ASCII,
 )
 # Words after a number that change its value, where a unit would not.

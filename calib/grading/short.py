@@ -1,11 +1,75 @@
 """Does a short answer, perhaps inside a sentence, say what a gold answer says?"""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
+from calib.grading.closed import read_yes_no
+from calib.grading.dates import find_dates, gives_date
+from calib.grading.partial import gives_enough
+from calib.grading.terms import Terms, position, terms
 from calib.grading.words import words
+
+MAX_ANSWER_CHARACTERS = 4000
+
+_DENIED = re.compile(
+    r"(?:\bnot|n't|\brather than|\binstead of) (?:in |the |an? )?(?:(?:[A-Z][\w'-]* ?)+|\w+\W*$)"
+)
+_ASKS_FOR_DAY = re.compile(r"\b(?:date|day|month|birthday)\b", re.IGNORECASE)
+_OPTIONS = re.compile(r"\b(\w+),? or (?:an? |the )?(\w+)")
+_PREAMBLE = re.compile(r"^(?:between|of|out of|among)\b[^,]*,", re.IGNORECASE)
 
 
 def matches_short(answer: str, golds: Sequence[str], question: str = "") -> bool:
-    said = f" {' '.join(words(answer))} "
-    wanted = ([word for word in words(gold) if word not in ("a", "an", "the")] for gold in golds)
-    return answer.strip() in golds or any(gold and f" {' '.join(gold)} " in said for gold in wanted)
+    answer = answer[:MAX_ANSWER_CHARACTERS]
+    said = terms(answer)
+    if any(terms(gold) == said if said else gold.strip() == answer.strip() for gold in golds):
+        return True
+    verdicts = {read_yes_no(gold) for gold in golds if gold.lower() in ("yes", "no", "true", "false")}
+    if verdicts:
+        return read_yes_no(answer) in verdicts
+    affirmed = _DENIED.sub(" ", answer)
+    return any(
+        _gives(answer if _DENIED.search(form) else affirmed, form, question)
+        for gold in golds
+        for form in _forms(gold)
+    )
+
+
+def _forms(gold: str) -> Iterator[str]:
+    """A gold answer; the same without a remark in brackets; its alternatives; `Oslo` for `Oslo, Norway`."""
+    yield gold
+    plain = re.sub(r"\([^()]*\)", "", gold).strip()
+    parts = re.split(r",? or ", plain)
+    if " and " not in plain and (place := re.fullmatch(r"([A-Z][^,&\d]+), [A-Z][^,&\d]+", plain)):
+        parts.append(place[1])
+    yield from (part for part in parts if part != gold)
+
+
+def _gives(answer: str, gold: str, question: str) -> bool:
+    wanted = terms(gold)
+    if not wanted:  # all little words, as in The Who
+        spelled = tuple(words(gold))
+        return bool(spelled) and position(spelled, tuple(words(answer))) is not None
+    if set(wanted) <= set(terms(question)):
+        return _picks(answer, wanted, question)
+    if position(wanted, terms(answer)) is not None:
+        return True
+    if dates := [date for date in find_dates(gold) if date.month]:
+        exactly = bool(_ASKS_FOR_DAY.search(question))
+        return all(gives_date(find_dates(answer), date, exactly) for date in dates)
+    return gives_enough(answer, gold, terms(question))
+
+
+def _picks(answer: str, wanted: Terms, question: str) -> bool:
+    """For a gold answer that stands in the question, which the answer may only be repeating."""
+    if options := _OPTIONS.findall(question):
+        rivals = set(terms(" ".join(options[-1]))) - set(wanted)
+        said = terms(_PREAMBLE.sub("", answer))
+        start = position(wanted, said)
+        return start is not None and rivals.isdisjoint(said[:start])
+    said, size = terms(answer), len(wanted) + 1
+    own = list(said)
+    for start in range(len(said) - size + 1):
+        if position(said[start : start + size], terms(question)) is not None:
+            own[start : start + size] = ["-"] * size
+    return position(wanted, tuple(own)) is not None

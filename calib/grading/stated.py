@@ -22,7 +22,8 @@ _STATEMENTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?{_MARKUP}{_HEDGE}{_VALUE}",
-        rf"(?<![\w.,/-]){_VALUE}[*_]{{0,2}} (?:confident|sure|certain(?:ty)?|confidence)\b(?! (?:interval|bound))",
+        rf"(?<![\w.,/-]){_VALUE}[*_]{{0,2}} "
+        r"(?:confident|sure|certain(?:ty)?|confidence)\b(?! (?:interval|bound))",
     )
 ]
 _ALONE = re.compile(rf"{_MARKUP}{_HEDGE}{_VALUE}[\s*_`\"'$.)\]}}]*", re.IGNORECASE)

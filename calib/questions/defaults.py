@@ -15,7 +15,7 @@ _DATE = re.compile(r"\d+([/.-])\d+\1\d+")
 
 
 def choose_grader(table: pa.Table, judge: bool = True) -> str:
-    """From the `gold` and `question` columns of questions or traces. Without `judge`, one that needs no model."""
+    """For a table of questions or of traces. Without `judge`, the choice needs no model."""
     step = max(1, table.num_rows // SAMPLE_ROWS)
     sample = table.select([name for name in ("question", "gold") if name in table.column_names])
     rows = sample.take(pa.array(range(0, table.num_rows, step), pa.int64())).to_pylist()

@@ -24,7 +24,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class QuestionSet(NamedTuple):
-    """`table` has `question_id`, `question` (null in a bad row), `gold` and, for the judge, perhaps `incorrect`."""
+    """`table` has `question_id`, `question` (null in a bad row), `gold` and perhaps `incorrect`."""
 
     name: str
     grader: str

@@ -32,7 +32,8 @@ def reshape(table: pa.Table, rename: Mapping[str, str], source: str) -> dict[str
     """Columns of equal length. A row without a question keeps its place, with None."""
     if unknown := [name for name in rename if name not in NAMES]:
         raise InputError(
-            f"--column {unknown[0]}=...: questions have no such column. Map question, gold, choices or question_id."
+            f"--column {unknown[0]}=...: questions have no such column. "
+            "Map question, gold, choices or question_id."
         )
     matched = match_columns(table.column_names, list(dict.fromkeys(NAMES)), rename, source)
     columns = {ours: table[theirs].combine_chunks() for ours, theirs in matched.items() if ours in NAMES}
