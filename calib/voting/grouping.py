@@ -1,0 +1,145 @@
+"""From a table of traces to polls: one for each model and data set, with equal answers joined and marked."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calib.errors import InputError
+from calib.grading.equivalence import group_equivalent
+from calib.grading.grader import Grader, check_gold
+from calib.questions.defaults import choose_grader
+from calib.traces.schema import FAILED, NOT_GENERATED
+from calib.voting.features import WINDOW
+from calib.voting.poll import Poll, ratio
+from calib.voting.reduction import unpack
+
+
+def build_polls(
+    reduced: pa.Table,
+    positions: Sequence[float],
+    window: int = WINDOW,
+    *,
+    exact_answers: bool = False,
+    grader: str | None = None,
+) -> list[Poll]:
+    """`reduced` comes from `reduce_traces`. Answers with gold and no verdict are marked by `grader`."""
+    generated = ~_is_in(reduced["status"], NOT_GENERATED)
+    if not _answered(reduced).any():
+        raise InputError("No trace has an answer. Run `calib grade` to take answers from the responses.")
+    polls = []
+    for rows in _split(reduced, np.arange(len(reduced)), "model", "dataset"):
+        sound = rows[generated[rows]]
+        apart = pc.count_distinct(reduced["scorer"].take(sound)).as_py() > 1
+        for own in _split(reduced, sound, "scorer") if apart else [sound] * bool(sound.size):
+            poll = _poll(reduced.take(own), list(positions), window, exact_answers, grader)
+            scorer = reduced["scorer"][own[0]].as_py() if apart else None
+            polls.append(replace(poll, scorer=scorer, failed=rows.size - sound.size))
+    return polls
+
+
+def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, grader: str | None) -> Poll:
+    question = _codes(table["question_id"])
+    order = np.lexsort((table["sample"].to_numpy(), question))
+    table, question = table.take(order), question[order]
+    heads = _heads(table, question)
+
+    # A spelling is one answer text within one question: it is compared and graded once.
+    answered = np.flatnonzero(_answered(table))
+    pairs = question[answered] * len(table) + _codes(table["answer"])[answered]
+    spelling = _codes(pa.array(pairs))
+    firsts = answered[np.unique(spelling, return_index=True)[1]]
+    texts = table["answer"].take(firsts).to_pylist()
+    joined = np.arange(firsts.size) if exact else _join(texts, question[firsts])
+    candidate = np.full(len(table), -1)
+    candidate[answered] = joined[spelling]
+
+    correct = _floats(table["correct"])
+    has_gold = _floats(pc.list_value_length(heads["gold"])) > 0
+    labelled = has_gold | (np.bincount(question, ~np.isnan(correct)) > 0)
+    unmarked = (np.isnan(correct) & has_gold[question] & ~_is_in(table["status"], FAILED))[answered]
+    asked, which = np.unique(spelling[unmarked], return_inverse=True)
+    if asked.size:
+        cases = heads.take(question[firsts[asked]]).append_column(
+            "answer", table["answer"].take(firsts[asked])
+        )
+        grader = grader or choose_grader(heads, judge=False)
+        check_gold(heads, grader, table["dataset"][0].as_py())
+        with closing(Grader(grader)) as marker:
+            correct[answered[unmarked]] = _floats(marker.grade(cases)["correct"])[which]
+    correct[candidate < 0] = np.where(labelled, 0, np.nan)[question[candidate < 0]]
+
+    # Traces of one answer can be marked differently, by a judge or by rounding. Most of them decide.
+    right, marked = (np.bincount(candidate[answered], of[answered]) for of in (correct == 1, correct >= 0))
+    features, tokens = unpack(table["features"]), _floats(table["num_tokens"])
+    if features:
+        tokens = np.where(np.isnan(tokens) & (features["length"] > 0), features["length"], tokens)
+    if table["confidence"].null_count < len(table):
+        features["confidence"] = _floats(table["confidence"])
+    return Poll(
+        model=table["model"][0].as_py(),
+        dataset=table["dataset"][0].as_py(),
+        scorer=None,
+        question_ids=heads["question_id"].to_pylist(),
+        question_texts=heads["question"].to_pylist(),
+        question=question,
+        candidate=candidate,
+        correct=correct,
+        tokens=tokens,
+        features=features,
+        positions=positions,
+        window=window,
+        answers=[texts[first] for first in np.unique(joined, return_index=True)[1]],
+        verdict=ratio(right, marked).round(),
+        labelled=labelled,
+        ended_early=int(_is_in(table["finish_reason"], {"low_confidence"}).sum()),
+    )
+
+
+def _heads(table: pa.Table, question: np.ndarray) -> pa.Table:
+    """A row for each question. A spreadsheet may give its gold on only one of its rows."""
+    lacks_gold = ~(_floats(pc.list_value_length(table["gold"])) > 0)
+    starts = np.unique(question, return_index=True)[1]
+    return table.select(["question_id", "question", "gold"]).take(np.lexsort((lacks_gold, question))[starts])
+
+
+def _join(texts: list[str], question: np.ndarray) -> np.ndarray:
+    """[spelling]: its candidate, which equivalent spellings of one question share."""
+    candidates: list[int] = []
+    count = 0
+    for start, size in zip(*np.unique(question, return_index=True, return_counts=True)[1:], strict=True):
+        groups = group_equivalent(texts[start : start + size]) if size > 1 else [0]
+        candidates += [count + group for group in groups]
+        count += max(groups) + 1
+    return np.array(candidates, np.int64)
+
+
+def _split(table: pa.Table, rows: np.ndarray, *names: str) -> list[np.ndarray]:
+    """`rows` in groups that agree in these columns, in order of first appearance."""
+    if not names:
+        return [rows]
+    codes = _codes(table[names[0]].take(rows))
+    groups = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+    return [part for group in groups for part in _split(table, group, *names[1:])]
+
+
+def _codes(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Equal values get equal numbers, in order of first appearance."""
+    return pc.index_in(column, pc.unique(column)).to_numpy(zero_copy_only=False).astype(np.int64)
+
+
+def _answered(table: pa.Table) -> np.ndarray:
+    blank = _is_in(pc.utf8_trim_whitespace(table["answer"]).fill_null(""), {""})
+    return ~blank & ~_is_in(table["status"], NOT_GENERATED)
+
+
+def _is_in(column: pa.ChunkedArray, values: frozenset[str] | set[str]) -> np.ndarray:
+    return pc.is_in(column, pa.array(map(str, values), pa.string())).to_numpy()
+
+
+def _floats(column: pa.ChunkedArray) -> np.ndarray:
+    """NaN for null."""
+    return np.array(column.cast(pa.float64()).to_numpy())

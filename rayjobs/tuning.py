@@ -1,0 +1,159 @@
+"""The one Ray Tune driver: rounds of trials on reused actors, over data in the object store.
+
+A finished trial is stored under its configuration, and a rerun replays the rounds and skips those.
+Tune's own restore is not used, since it cannot take up a search whose later rounds are still unknown.
+"""
+
+import hashlib
+import json
+import os
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.logger import TBXLoggerCallback
+from ray.tune.search import Searcher
+
+from calib.errors import JobError
+from calib.storage import Location, plain
+from rayjobs.console import progress
+from rayjobs.resources import await_workers, capacity
+from rayjobs.runtime import usable_cores
+
+Config = dict[str, Any]
+Metrics = dict[str, Any]
+Results = list[tuple[Config, Metrics]]
+Trial = Callable[[Config, Any], Metrics]
+
+RETRIES = 2  # for a lost node; a trial is pure, so it can simply run again
+TUNE_SETTINGS = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+
+
+def run_trials(
+    location: Location,
+    trial: Trial,
+    shared: Any,
+    next_round: Callable[[Results], list[Config]],
+    *,
+    total: int,
+    workers: int | None = None,
+    wait_minutes: float = 20,
+) -> Results:
+    """Run `trial(config, shared)` for each config of each round, and return all in the order proposed.
+
+    `next_round` gets the results so far once all are in, and returns [] to finish. It must propose
+    the same again on a rerun. Metrics are JSON values; TensorBoard shows the numbers among them.
+    """
+    with progress("Trials", total) as advance:
+        rounds = _Rounds(location / "finished", next_round, advance)
+        if rounds.waiting:
+            await_workers([{"CPU": 1}], wait_minutes)
+            with patch.dict(os.environ, TUNE_SETTINGS):
+                grid = _tuner(location, trial, shared, rounds, workers or real_cores()).fit()
+            if rounds.waiting or rounds.running:
+                cause = str(grid.errors[0]).strip().splitlines()[-1] if grid.errors else "it was stopped"
+                raise JobError(f"A trial did not finish: {cause}. Run the same command again to resume.")
+    return rounds.results
+
+
+def _tuner(location: Location, trial: Trial, shared: Any, rounds: "_Rounds", workers: int) -> tune.Tuner:
+    return tune.Tuner(
+        tune.with_parameters(_Worker, trial=trial, shared=shared),
+        tune_config=tune.TuneConfig(
+            search_alg=rounds,
+            num_samples=-1,
+            max_concurrent_trials=workers,
+            reuse_actors=True,
+            trial_dirname_creator=lambda started: f"trial_{_key(started.config)}",
+        ),
+        run_config=tune.RunConfig(
+            name=location.name,
+            storage_path=location.parent.path,
+            storage_filesystem=location.filesystem,
+            callbacks=[TBXLoggerCallback()],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            failure_config=tune.FailureConfig(max_failures=RETRIES),
+            verbose=0,
+        ),
+    )
+
+
+def real_cores() -> int:
+    """Nodes may advertise more CPUs than their machine has, and each actor takes seconds to start."""
+    machines = {node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
+    return max(1, capacity("CPU") if len(machines) > 1 else min(capacity("CPU"), usable_cores()))
+
+
+def _key(config: Config) -> str:
+    return hashlib.sha256(json.dumps(plain(config), sort_keys=True).encode()).hexdigest()[:16]
+
+
+class _Worker(tune.Trainable):
+    def setup(self, config: Config, trial: Trial, shared: Any) -> None:
+        self.trial, self.shared = trial, shared
+
+    def reset_config(self, new_config: Config) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        metrics = plain(self.trial(self.config, self.shared))
+        numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+        # As text, the whole result passes Tune's loggers untouched.
+        return {**numbers, "metrics_json": json.dumps(metrics), "done": True}
+
+
+class _Rounds(Searcher):
+    """Hands Tune one round's missing trials, and the next round's only when all of those are in."""
+
+    def __init__(
+        self, store: Location, next_round: Callable[[Results], list[Config]], advance: Callable[[int], None]
+    ) -> None:
+        super().__init__(metric="done", mode="max")
+        self.store, self.next_round, self.advance = store, next_round, advance
+        self.finished = {file.name.removesuffix(".json"): file.read_json() for file in store.files(".json")}
+        self.results: Results = []
+        self.round: list[Config] = []
+        self.waiting: deque[Config] = deque()
+        self.running: dict[str, Config] = {}
+        self.failed = False
+        self._turn_rounds()
+
+    def suggest(self, trial_id: str) -> Config | str | None:
+        if self.failed or not self.round:
+            return Searcher.FINISHED
+        if not self.waiting:
+            return None
+        self.running[trial_id] = self.waiting.popleft()
+        return self.running[trial_id]
+
+    def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
+        if error or result is None:
+            self.failed = True
+            return
+        key = _key(self.running.pop(trial_id))
+        (self.store / f"{key}.json").write_bytes(result["metrics_json"].encode())
+        self.finished[key] = json.loads(result["metrics_json"])
+        self.advance(1)
+        self._turn_rounds()
+
+    def _turn_rounds(self) -> None:
+        while not self.waiting and not self.running:
+            self.results += [(config, self.finished[_key(config)]) for config in self.round]
+            self.round = self.next_round(self.results)
+            if not self.round:
+                return
+            missing = {key: config for config in self.round if (key := _key(config)) not in self.finished}
+            self.waiting.extend(missing.values())
+            if known := len(self.round) - len(missing):
+                self.advance(known)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore that is never made."""
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        with open(checkpoint_path, "wb"):
+            pass

@@ -1,0 +1,94 @@
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.special import betainc
+
+from calib.voting.analysis import Plan, analyse
+from calib.voting.features import DESCENT_STEPS, lowest_window
+from calib.voting.reading import read_polls
+from calib.voting.replay import replay
+from calib.voting.stopping import Adaptive, DeepConf
+from calib.voting.weights import Weights
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_adaptive_stops_by_the_beta_rule_and_needs_exactly_what_it_says(seed):
+    answers = np.random.default_rng(seed).choice(["a", "b", "c", ""], 64, p=[0.45, 0.3, 0.15, 0.1]).tolist()
+    rule = Adaptive(64)
+    while not rule.done:
+        luckiest, needed = copy.deepcopy(rule), rule.needed
+        while not luckiest.done:
+            luckiest.add(rule.leader or "a")
+        assert luckiest.taken == rule.taken + needed
+
+        rule.add(answers[rule.taken])
+        _, b, a = sorted(answers[: rule.taken].count(answer) for answer in "abc")
+        assert rule.done == (1 - betainc(a + 1, b + 1, 0.5) >= 0.95 or rule.taken == 64)
+
+
+def test_deepconf_sets_its_bar_after_the_warm_up_and_stops_at_consensus():
+    rule = DeepConf(100, keep_pct=50, warm_up=5, window=8)
+    for answer, lowest in [("a", 8), ("b", 6), ("b", 4), (None, 1), ("b", 2)]:
+        assert (rule.floor, rule.needed) == (None, 5 - rule.taken)
+        rule.add(answer, lowest)
+    assert (rule.floor.window, rule.floor.bar) == (8, 5)
+    rule.add("b", 4.9)
+    assert dict(rule.votes) == {"a": 8, "b": 6}
+    earliest = rule.taken + rule.needed
+    while not rule.done:
+        rule.add("a", 10)
+    assert earliest <= rule.taken == 6 + 11  # 118 of 124 is the first share to reach 95%
+    rule.add("b", 1000)
+    assert (rule.taken, rule.leader) == (17, "a")
+
+
+def test_deepconf_warms_up_until_a_trace_answers_and_keeps_to_its_budget():
+    rule = DeepConf(4, warm_up=2)
+    for _ in range(4):
+        assert not rule.done
+        rule.add(None, 5)
+    assert (rule.done, rule.floor, rule.leader) == (True, None, None)
+
+
+@pytest.mark.parametrize("keep", [10, 90])
+def test_replay_agrees_with_a_token_by_token_run(polls_of, keep):
+    rng, window = np.random.default_rng(keep), 16
+    rows = [
+        {
+            "question_id": str(q),
+            "answer": str(rng.integers(1, 3)),
+            "token_confidence": rng.uniform(3, 9, rng.integers(5, 200)),
+        }
+        for q in range(8)
+        for _ in range(30)
+    ]
+    (poll,) = polls_of(rows, window=window)
+    make_rule = partial(DeepConf, keep_pct=keep, warm_up=12, window=window)
+    replayed = replay(poll, make_rule, [20, 30], [np.arange(len(rows))])
+    ended = 0
+    for index, budget in enumerate(replayed.budgets):
+        for q in range(8):
+            rule, tokens = make_rule(budget), 0
+            while not rule.done:
+                row = rows[30 * q + rule.taken]
+                values, answer = row["token_confidence"], row["answer"]
+                for end in range(window, values.size + 1) if rule.floor else ():
+                    if values[end - window : end].mean() < rule.floor.bar:
+                        values, answer, ended = values[:end], None, ended + 1
+                        break
+                rule.add(answer, lowest_window(values, window))
+                tokens += values.size
+            assert replayed.samples[index, 0, q] == rule.taken
+            assert replayed.correct[index, 0, q] == (rule.leader == "1")
+            rounding = (rule.taken - 12) * (200 / DESCENT_STEPS + 1)
+            assert tokens <= replayed.tokens[index, 0, q] <= tokens + rounding
+    assert ended
+
+
+def test_adaptive_stopping_on_aime_saves_tokens_and_keeps_accuracy(data):
+    polls = read_polls([str(data / "voting" / "aime2024_answers.parquet")])
+    adaptive = analyse(polls, Weights(), Plan(budget=64))[0]["overall"]["stopping"]["adaptive"]
+    assert adaptive["token_share"] <= 1 / 3.5
+    assert adaptive["minus_majority"].value >= -0.005
