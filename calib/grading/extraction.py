@@ -127,7 +127,10 @@ def _concluding_value(text: str, question: str) -> str | None:
     given = set(_NUMBER.findall(question.replace("$", "")))
     lines = re.sub(r"<<[^<>]*>>", "", text[-TAIL_CHARACTERS:]).splitlines()
     for sentence in reversed([part for line in lines for part in _SENTENCE_END.split(line)]):
-        sentence = re.sub(r"^\W*(?:Step \d+[:.]|\d+[.)] )", "", sentence).replace("**", "").strip()
+        sentence = re.sub(r"^\W*(?:Step \d+[:.]|\d+[.)] )", "", sentence)
+        if bold := _NUMBER.findall(" ".join(re.findall(r"\*\*([^*=]{1,30})\*\*", sentence))):
+            return bold[-1].replace("$", "")
+        sentence = sentence.replace("**", "").strip()
         spans = _spans(sentence)
         if not _PROSE.search(sentence) and not spans and re.search(r"\d|\\[a-z]", sentence):
             return _result(sentence.rstrip(". ")) or None
@@ -154,6 +157,7 @@ def _result(expression: str) -> str:
 
 def _numbers(text: str, spelled: bool = True) -> list[str]:
     found = [number.replace("$", "") for number in _NUMBER.findall(text)]
+    text = re.sub(r"(?i)\b(?:no|the|this|that|which|any) one\b|\bone (?:of|can|must)\b", "", text)
     if not found and spelled and CARDINALS.keys() & re.findall(r"[a-z]+", text.lower()):
         return [word for word in words(text) if is_number(word)]
     return found

@@ -32,7 +32,7 @@ def gives_enough(answer: str, gold: str, asked: Terms) -> bool:
     if len(wanted) == 1:
         return True
     if _NAME.fullmatch(gold.strip(' ."').removeprefix("The ")):
-        return any(_same_name(name, wanted, asked) for name in (said, *map(terms, _NAME.findall(answer))))
+        return any(_same_name(name, wanted, asked) for name in _names(answer, wanted, asked))
     if not missing:
         return True
     if is_number(wanted[0]) and len(wanted) == 2:
@@ -47,13 +47,20 @@ def gives_enough(answer: str, gold: str, asked: Terms) -> bool:
     return enough and any(_nothing_replaced(phrase, wanted, found, missing) for phrase in phrases)
 
 
+def _names(answer: str, wanted: Terms, asked: Terms) -> list[Terms]:
+    """The names in the answer that overlap the gold one. After `Pierre Curie`, `Curie` is not Marie."""
+    written = _NAME.findall(answer) + [answer] * (len(terms(answer)) <= len(wanted))  # perhaps in lower case
+    names = [tuple(term for term in terms(name) if term in wanted or term not in asked) for name in written]
+    names = [name for name in names if any(alike(term, other) for term in name for other in wanted)]
+    return [name for name in names if len(name) > 1] or names
+
+
 def _same_name(name: Terms, wanted: Terms, asked: Terms) -> bool:
     """The same last name, after given names that are the same, shortened or left out."""
-    name = tuple(term for term in name if term in wanted or term not in asked)
     essential = set(wanted) - _CATEGORIES - set(asked)
     if set(wanted) <= set(name) or (essential and essential <= set(name) <= set(wanted)):
         return True
-    if not name or not alike(name[-1], wanted[-1]) or name[-1] in _CATEGORIES or is_number(name[-1]):
+    if not alike(name[-1], wanted[-1]) or name[-1] in _CATEGORIES or is_number(name[-1]):
         return False
     return len(name) == 1 or any(
         given.startswith(other[:3]) or other.startswith(given[:3])

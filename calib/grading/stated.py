@@ -11,17 +11,19 @@ _PERCENT = r"(?:\\?%|per ?cent\b)"
 _VALUE = (
     rf"(?:(?P<number>{_NUMBER})(?![.,]?\d)(?:\s?{_PERCENT}?\s?(?:-|\u2013|to)\s?(?P<upper>{_NUMBER}))?"
     rf"(?:\s?(?P<percent>{_PERCENT})|\s?(?:/|out of)\s?(?P<top>{_NUMBER})|(?![a-z]))"
-    r"|(?P<word>low|medium|moderate|high)\b(?!\s?(?:/|-|to\b|or\b|, medium)\s?(?:low|medium|high)?))"
+    r"|(?P<word>low|medium|moderate|high)\b(?!\s?(?:/|-|to|or|,)\s?(?:low|medium|high)\b))"
 )
 _MARKUP = r"[\s*_`\"'$]{0,12}"
 _NAME = r"\b(?:confidence|certainty)(?:[ _](?:level|score|rating|estimate))?"
 _SCALE = rf"(?:\s?\((?:(?:[01]%?\s?(?:-|\u2013|to)|out of)\s?(?P<scale>{_NUMBER})%?|(?P<unit>%))\))?"
 _LINK = r"(?:[:=>]|[\u2013\u2014-](?= )|\b(?:is|of|at|as|would be)\b:?)"
 _HEDGE = r"(?:(?:about|around|approximately|roughly|very|fairly|quite)\s|[~\u2248(\[]|\\boxed\{)?"
+_WORD_BESIDE = r"(?:(?:low|medium|high)[*\s]{0,3}[(,-] ?(?=\d))?"  # in `High (95%)` the number says more
 _STATEMENTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?{_MARKUP}{_HEDGE}{_VALUE}",
+        rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?{_MARKUP}"
+        rf"{_HEDGE}{_WORD_BESIDE}{_VALUE}",
         rf"(?<![\w.,/-]){_VALUE}[*_]{{0,2}} "
         r"(?:confident|sure|certain(?:ty)?|confidence)\b(?! (?:interval|bound))",
     )
@@ -46,9 +48,12 @@ def parse_confidence(text: str) -> float | None:
 
 
 def without_confidence(text: str) -> str:
-    """The reply without its `Confidence: ...` lines, whose numbers are no answer."""
-    if "confidence" not in text.lower():
-        return text
+    """The reply without `Confidence: ...` or `90% sure`, whose numbers are no answer."""
+    lowered = text.lower()
+    if any(words in lowered for words in ("% sure", "% confiden", "% certain")):
+        text = _STATEMENTS[1].sub("", text)
+    if "confidence" not in lowered:
+        return text.strip()
     return "\n".join(_LABEL.split(line, maxsplit=1)[0] for line in text.split("\n")).strip()
 
 

@@ -35,7 +35,7 @@ _PHRASES = [
         (r"\b(AB|[ABO])\+", r"\1 positive"),
         (r"\b(AB|[ABO])-(?!\w)", r"\1 negative"),
         (r"^A(?= positive| negative)|(?<=\w )(?:A\b(?! [A-Z])|a(?=\W*$))", LETTER_A),
-        (r"(?<=\b[A-Z])\.(?=[A-Z]\b)", ""),
+        (r"(?<=\b[A-Z])\.(?=(?:[A-Z]\.)++(?! [A-Z]))", ""),  # N.A.S.A., but not a person's initials
     ]
 ]
 _ENDINGS = [
@@ -48,7 +48,6 @@ _ENDINGS = [
         (r"(?<=...)is(?=e|ing|ation)", "iz"),
         (r"(?<=....)(?:ing|ed|ation|al|e)$", ""),
         (r"(?<=..[xh])e$", ""),
-        (r"(?<=...)y$", "i"),
     ]
 ]
 
@@ -85,6 +84,10 @@ def position(wanted: Terms, said: Terms) -> int | None:
     for start, term in enumerate(said):
         if joined.startswith(term):
             runs = (said[start : start + size] for size in range(1, len(wanted) + 3))
-            if any(run == wanted or (joined.isalpha() and "".join(run) == joined) for run in runs):
+            if any(run == wanted or (joined.isalpha() and joined in _spelled(run)) for run in runs):
                 return start
     return None
+
+
+def _spelled(run: Terms) -> tuple[str, str]:
+    return "".join(run), stem("".join(run))

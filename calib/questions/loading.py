@@ -20,6 +20,7 @@ from calib.storage import Location
 from calib.traces.files import FORMATS, concat, read_table, split_name
 from calib.traces.schema import SCHEMA
 
+_OTHER_FILES = ("xlsx", "xls", "txt", "yaml", "yml", "pkl", "zip")  # not read, but surely no Hub id
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -73,7 +74,7 @@ def _rows(source: str, split: str | None) -> tuple[str, pa.Table]:
     path, _, config = (source, "", "") if "://" in source else source.partition(":")
     location = Location.of(source)
     stem, suffix = split_name(location)
-    if suffix in FORMATS or (location.exists() and not location.is_dir()):
+    if suffix in (*FORMATS, *_OTHER_FILES) or (location.exists() and not location.is_dir()):
         if split:
             raise InputError(f"{source} is one file, and has no splits. Leave out --split.")
         return stem, read_table(location)

@@ -1,0 +1,99 @@
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from calib.grading.checker import Checker
+from calib.grading.equivalence import canonical, equivalent, group_equivalent
+
+seeded = settings(derandomize=True, deadline=None)
+
+
+@pytest.fixture(scope="module")
+def checker():
+    checker = Checker()
+    yield checker
+    checker.close()
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "same"),
+    [
+        ("1/2", r"\dfrac12", True),
+        ("025", "25.0", True),
+        (r"\$32,\!348", "32348 dollars", True),
+        (r"90^\circ", r"90 \text{ degrees}", True),
+        ("x=5", "5", True),
+        (r"1\frac{4}{5}", "1.8", True),
+        (r"-\frac{1}{3}", "-0.333333", True),
+        (r"50\%", "0.5", True),
+        ("50", "50%", True),
+        ("3000000", "3 million", True),
+        (r"\text{(C)}", "C", True),
+        (r"\text{East}", "east", True),
+        ("1/3", "0.33", False),
+        ("0.0000001", "0.0000002", False),
+        ("3", r"3 \text{ million}", False),
+        ("5", "-5", False),
+        ("10000000000000001", "10000000000000000", False),
+    ],
+)
+def test_plain_answers_need_no_checker(gold, answer, same):
+    assert equivalent(gold, answer, checker=None) is same
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "same"),
+    [
+        (r"2\sqrt{2}", r"\sqrt8", True),
+        (r"\frac{\sqrt{3}}{3}", r"\frac{1}{\sqrt3}", True),
+        ("(a+5)(b+2)", "ab+2a+5b+10", True),
+        ("1,-2", "-2, 1", True),
+        ("1024", "2^{10}", True),
+        ("0.25", "2^{-2}", True),
+        ("1/3", "3^{-1}", True),
+        (r"\left( 3, \frac{\pi}{2} \right)", r"(3, \pi/2)", True),
+        (r"2\sqrt{2}", "2*sqrt(2)", True),
+        (r"2\pi", "2π", True),
+        ("(3,4]", "[3,4]", False),
+        ("2", r"2\pi", False),
+        ("2", "2x", False),
+        ("5", "5 or 6", False),
+        ("6", "5 or 6", False),
+        ("1", "1/0", False),
+        ("4", r"\frac{", False),
+    ],
+)
+def test_expressions(checker, gold, answer, same):
+    assert equivalent(gold, answer, checker) is same
+
+
+def test_groups_expressions_with_the_numbers_that_they_equal():
+    answers = ["1/2", "x+1", r"\sqrt{8}", "0.5", "2^{-1}", "1+x", r"2\sqrt2", "3", "x+2"]
+    assert group_equivalent(answers) == [0, 1, 2, 0, 0, 1, 2, 3, 4]
+
+
+def test_grouping_numbers_and_prose_starts_no_process(monkeypatch):
+    monkeypatch.delattr(Checker, "value")
+    monkeypatch.delattr(subprocess, "Popen")
+    answers = ["7", "The Hague", "7.0", "hague.", "seven", "8 March", "8 May"]
+    assert group_equivalent(answers) == [0, 1, 0, 1, 0, 2, 3]
+
+
+@seeded
+@given(st.integers(-(10**12), 10**12), st.integers(1, 999))
+def test_every_spelling_of_a_number_has_one_form(top, bottom):
+    spellings = [
+        f"{top:,}",
+        f"${top}.00$",
+        f"{top * bottom}/{bottom}",
+        rf"\frac{{{top * bottom}}}{{{bottom}}}",
+    ]
+    assert {canonical(spelling) for spelling in spellings} == {str(top)}
+
+
+@seeded
+@given(st.text() | st.text("0123456789.,/-%{}\\frac $"))
+def test_space_around_an_answer_never_matters(answer):
+    assert canonical(f" {answer}\n") == canonical(answer)
