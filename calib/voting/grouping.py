@@ -31,17 +31,37 @@ def build_polls(
     if not _answered(reduced).any():
         raise InputError("No trace has an answer. Run `calib grade` to take answers from the responses.")
     polls = []
-    for rows in _split(reduced, np.arange(len(reduced)), "model", "dataset"):
-        sound = rows[generated[rows]]
-        apart = pc.count_distinct(reduced["scorer"].take(sound)).as_py() > 1
-        for own in _split(reduced, sound, "scorer") if apart else [sound] * bool(sound.size):
-            poll = _poll(reduced.take(own), list(positions), window, exact_answers, grader)
-            scorer = reduced["scorer"][own[0]].as_py() if apart else None
-            polls.append(replace(poll, scorer=scorer, failed=rows.size - sound.size))
+    with closing(_Marker(grader)) as marker:
+        for rows in _split(reduced, np.arange(len(reduced)), "model", "dataset"):
+            sound = rows[generated[rows]]
+            apart = pc.count_distinct(reduced["scorer"].take(sound)).as_py() > 1
+            for own in _split(reduced, sound, "scorer") if apart else [sound] * bool(sound.size):
+                poll = _poll(reduced.take(own), list(positions), window, exact_answers, marker)
+                scorer = reduced["scorer"][own[0]].as_py() if apart else None
+                polls.append(replace(poll, scorer=scorer, failed=rows.size - sound.size))
     return polls
 
 
-def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, grader: str | None) -> Poll:
+class _Marker:
+    """Grades for every poll with the same graders: starting math-verify takes a second or two."""
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self.graders: dict[str, Grader] = {}
+
+    def verdicts(self, heads: pa.Table, cases: pa.Table, dataset: str) -> np.ndarray:
+        name = self.name or choose_grader(heads, judge=False)
+        check_gold(heads, name, dataset)
+        if name not in self.graders:
+            self.graders[name] = Grader(name)
+        return _floats(self.graders[name].grade(cases)["correct"])
+
+    def close(self) -> None:
+        for grader in self.graders.values():
+            grader.close()
+
+
+def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, marker: _Marker) -> Poll:
     question = _codes(table["question_id"])
     order = np.lexsort((table["sample"].to_numpy(), question))
     table, question = table.take(order), question[order]
@@ -66,10 +86,7 @@ def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, gra
         cases = heads.take(question[firsts[asked]]).append_column(
             "answer", table["answer"].take(firsts[asked])
         )
-        grader = grader or choose_grader(heads, judge=False)
-        check_gold(heads, grader, table["dataset"][0].as_py())
-        with closing(Grader(grader)) as marker:
-            correct[answered[unmarked]] = _floats(marker.grade(cases)["correct"])[which]
+        correct[answered[unmarked]] = marker.verdicts(heads, cases, table["dataset"][0].as_py())[which]
     correct[candidate < 0] = np.where(labelled, 0, np.nan)[question[candidate < 0]]
 
     # Traces of one answer can be marked differently, by a judge or by rounding. Most of them decide.
