@@ -1,12 +1,13 @@
 """math-verify from any thread, in a process that can be killed, asked each thing once."""
 
+import atexit
 import json
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ TIMEOUT_SECONDS = 5.0
 class Checker:
     """Starts its process at the first request. A failure is returned as a `Status`, and remembered."""
 
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self._process: subprocess.Popen[str] | None = None
         self._lock = threading.Lock()
@@ -34,8 +35,10 @@ class Checker:
             return self._remembered("value", answer)
 
     def close(self) -> None:
+        """End the process and forget its replies. A later request starts another."""
         with self._lock:
             self._stop()
+            self._remembered.cache_clear()
 
     def _exchange(self, *request: str) -> Any:
         if self._process is None or self._process.poll() is not None:
@@ -57,3 +60,11 @@ class Checker:
             with suppress(BrokenPipeError), self._process:
                 self._process.kill()
             self._process = None
+
+
+@cache
+def shared_checker(timeout: float) -> Checker:
+    """One for grading and grouping alike, since each start takes a second or two."""
+    checker = Checker(timeout)
+    atexit.register(checker.close)
+    return checker

@@ -1,13 +1,12 @@
 """When two answers are one: by their spelling where that settles it, else by math-verify."""
 
-import atexit
 import math
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
-from calib.grading.checker import Checker
+from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
 from calib.grading.notation import Number, bare, plain_number, same_number
 from calib.grading.words import is_number, words
 from calib.traces.schema import Status
@@ -55,7 +54,7 @@ def group_equivalent(answers: Sequence[str]) -> list[int]:
     leaders = dict(zip(forms, forms, strict=True))
     mathematical = [form for form in forms.values() if form.expression is not None]
     if len(mathematical) > 1 and not all(form.number for form in mathematical):
-        leaders |= _leaders(mathematical, _shared_checker())
+        leaders |= _leaders(mathematical, shared_checker(TIMEOUT_SECONDS))
     groups: dict[str, int] = {}
     return [groups.setdefault(leaders[canonical(answer)], len(groups)) for answer in answers]
 
@@ -114,10 +113,3 @@ def _form(answer: str) -> _Form:
     # Only between two letters or two digits does a space mean anything.
     key = re.sub(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=\D)", "", text)
     return _Form(key or answer.strip(), expression=text or None)
-
-
-@cache
-def _shared_checker() -> Checker:
-    checker = Checker()
-    atexit.register(checker.close)
-    return checker

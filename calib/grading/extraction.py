@@ -23,7 +23,7 @@ _MARKED_UP = re.compile(
     r'"(?:final[ _])?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,}]+))|<answer>([^<]*)</answer>', re.I
 )
 _IN_PASSING = re.compile(rf"\b(?:the|my) (?:correct |best |right )?answer is\b:?{_REST}", re.I)
-_SENTENCE_END = re.compile(r"(?<=[^\sA-Z][.!?])\s+(?=[A-Z])")
+_SENTENCE_END = re.compile(r"(?<=[^\sA-Z][.!?])(?<!\b[SMDJ][tr]\.)(?<!Mrs\.)\s+(?=[A-Z])")
 _MATH_SPAN = re.compile(
     r"\$\$([^$]+)\$\$|\$(?!\s)([^$]+)(?<!\s)\$(?!\d)|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.S
 )
@@ -101,7 +101,7 @@ def _stated(text: str, truncated: bool, in_passing: bool) -> str | None:
             # The limit may have cut "123" to "12".
             cut = truncated and match.end() == len(text) and not _SENTENCE_END.search(rest)
             if rest and not cut and not rest.endswith("?"):
-                return rest
+                return rest if pattern is _LABELLED else _SENTENCE_END.split(rest)[0]
     return None
 
 
@@ -114,7 +114,7 @@ def _stated_value(text: str) -> str | None:
             if not _PROSE.search(re.sub(r"\band\b", "", _MATH_SPAN.sub("", text)))
             else spans[0]
         )
-    if not _PROSE.search(text):
+    if not _PROSE.search(re.sub(r"\\text\{[^{}]*\}", "", text)):
         return _result(text) or None
     if re.search(r"\d or \$?-?\d", text):
         return text

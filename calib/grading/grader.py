@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from calib.engines.protocol import Engine
 from calib.errors import InputError
-from calib.grading.checker import TIMEOUT_SECONDS, Checker
+from calib.grading.checker import TIMEOUT_SECONDS, shared_checker
 from calib.grading.equivalence import equivalent
 from calib.grading.extraction import extract_answer, final_text, last_box, read_answer
 from calib.grading.judge import MAX_TOKENS, Case, Judge
@@ -63,7 +63,7 @@ class Grader:
             raise InputError("The judge grader needs a model to ask. Name one, or choose another --grader.")
         self.name = name
         self.exact_answers = exact_answers
-        self._checker = Checker(timeout)
+        self._checker = shared_checker(timeout)
         self._judge = Judge(engine, verdicts, judge_max_tokens) if engine and name == "judge" else None
 
     def grade(self, table: pa.Table) -> pa.Table:

@@ -15,6 +15,10 @@ _QUALIFIERS = {
 }
 # These only say what kind of thing a name stands for.
 _CATEGORIES = set(terms("ocean sea river lake mount mountains island desert family language empire dynasty"))
+# These end many names, and are none on their own.
+_GENERIC = _CATEGORIES | set(
+    terms("city state kingdom republic union university college party church company war park street bay")
+)
 
 _CAPITALISED = r"[A-ZÀ-Þ][\w'\u2019-]*"
 _NAME = re.compile(rf"{_CAPITALISED}(?:(?:(?<=\b[A-Z])\.)? \"?{_CAPITALISED}\"?)*")
@@ -34,7 +38,7 @@ def gives_enough(answer: str, gold: str, asked: Terms) -> bool:
     if _NAME.fullmatch(gold.strip(' ."').removeprefix("The ")):
         return any(_same_name(name, wanted, asked) for name in _names(answer, wanted, asked))
     if not missing:
-        return True
+        return not all(map(is_number, wanted))  # 2/1 is not 1/2
     if is_number(wanted[0]) and len(wanted) == 2:
         return _same_amount(said, wanted, asked)
     share = len(found) / len(new)
@@ -60,7 +64,7 @@ def _same_name(name: Terms, wanted: Terms, asked: Terms) -> bool:
     essential = set(wanted) - _CATEGORIES - set(asked)
     if set(wanted) <= set(name) or (essential and essential <= set(name) <= set(wanted)):
         return True
-    if not alike(name[-1], wanted[-1]) or name[-1] in _CATEGORIES or is_number(name[-1]):
+    if not alike(name[-1], wanted[-1]) or name[-1] in _GENERIC or is_number(name[-1]):
         return False
     return len(name) == 1 or any(
         given.startswith(other[:3]) or other.startswith(given[:3])

@@ -14,6 +14,7 @@ MAX_ANSWER_CHARACTERS = 4000
 _DENIED = re.compile(
     r"(?:\bnot|n't|\brather than|\binstead of) (?:in |the |an? )?(?:(?:[A-Z][\w'-]* ?)+|\w+\W*$)"
 )
+_OTHER_PLACE = re.compile(r"\b(New|North|South|East|West) [A-Z]\w+")
 _ASKS_FOR_DAY = re.compile(r"\b(?:date|day|month|birthday)\b", re.IGNORECASE)
 _OPTIONS = re.compile(r"\b(\w+),? or (?:an? |the )?(\w+)")
 _PREAMBLE = re.compile(r"^(?:between|of|out of|among)\b[^,]*,", re.IGNORECASE)
@@ -50,6 +51,8 @@ def _gives(answer: str, gold: str, question: str) -> bool:
     if not wanted:  # all little words, as in The Who
         spelled = tuple(words(gold))
         return bool(spelled) and position(spelled, tuple(words(answer))) is not None
+    if len(wanted) == 1:  # New Mexico is not Mexico
+        answer = _OTHER_PLACE.sub(lambda place: place[0] if place[1].lower() in gold.lower() else "-", answer)
     if set(wanted) <= set(terms(question)):
         return _picks(answer, wanted, question)
     if position(wanted, terms(answer)) is not None:

@@ -35,14 +35,15 @@ _LABEL = re.compile(
 
 
 def parse_confidence(text: str) -> float | None:
-    """The last confidence stated outside any thinking block, in [0, 1].
+    """The last confidence stated outside any thinking block, in [0, 1]. A number goes before a word.
 
     A bare number above 1 is a percentage only if it is above 10: `8` could be 8%, 8/9 or 8/10.
     """
     text = after_thinking(text) or ""
     for pattern in _STATEMENTS:
         if matches := list(pattern.finditer(text)):
-            return _fraction(matches[-1].groupdict())
+            numeric = [match for match in matches if match["number"]]
+            return _fraction((numeric or matches)[-1].groupdict())
     alone = _ALONE.fullmatch(text)
     return _fraction(alone.groupdict()) if alone else None
 
@@ -67,4 +68,4 @@ def _fraction(found: dict[str, str | None]) -> float | None:
         top = Decimal(stated_top.replace(",", "."))
     else:
         top = Decimal(100 if max(ends) > 10 else 1)
-    return float(sum(ends) / len(ends) / top) if 0 < top >= max(ends) and ends == sorted(ends) else None
+    return float((ends[0] + ends[-1]) / 2 / top) if 0 < top >= max(ends) and ends == sorted(ends) else None

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calib.grading.checker import Checker
+from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
 from calib.grading.equivalence import canonical, equivalent, group_equivalent
 
 seeded = settings(derandomize=True, deadline=None)
@@ -12,7 +12,7 @@ seeded = settings(derandomize=True, deadline=None)
 
 @pytest.fixture(scope="module")
 def checker():
-    checker = Checker()
+    checker = shared_checker(TIMEOUT_SECONDS)
     yield checker
     checker.close()
 

@@ -96,6 +96,7 @@ def test_the_papers_rule_looks_inside_thinking_and_keeps_the_spelling():
         (r"\boxed{\text{Paris}}", "Paris"),
         ('{"Answer": "Paris", "Confidence": 0.9}', "Paris"),
         ("A: Paris", "Paris"),
+        ("The answer is St. Louis. Chicago came later.", "St. Louis."),
         ("Confidence: 80%", None),
     ],
 )

@@ -1,10 +1,12 @@
 import json
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
 
-from calib.engines.protocol import Completion
+from calib.engines.protocol import Completion, EngineConfig
+from calib.engines.start import start_engine
 from calib.grading.grader import Grader, kept_verdicts
 from calib.traces.schema import Status
 
@@ -85,3 +87,10 @@ def test_a_failed_call_is_not_kept():
     grader = Grader("judge", engine=Scripted(Completion(None, status=Status.ENGINE_ERROR), "correct"))
     assert kept_verdicts(grader.grade(traces("Paris"))) == {}
     assert grader.grade(traces("Paris"))["correct"].to_pylist() == [True]
+
+
+def test_a_real_engines_noise_and_an_over_long_case_give_no_label(tiny_model):
+    with closing(start_engine(EngineConfig(tiny_model, engine="transformers"))) as engine:
+        graded = Grader("judge", engine=engine, judge_max_tokens=4).grade(traces("Paris", "Lyon " * 500))
+    assert graded["correct"].to_pylist() == [None, None]
+    assert graded["status"].to_pylist() == ["grader_error"] * 2

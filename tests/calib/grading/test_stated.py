@@ -33,6 +33,7 @@ seeded = settings(derandomize=True, deadline=None)
         ("I am 95% sure that it was 1912.", 0.95),
         ("Confidence: 20%\nOn reflection, Confidence: 60%", 0.6),
         ("<think>Confidence: 20%</think>Paris", None),
+        ("Confidence: 90%\nMy confidence is high because it is famous.", 0.9),
         ("Confidence: 8", None),
         ("Confidence: 150%", None),
         ("Confidence: -5%", None),
