@@ -78,7 +78,7 @@ def _media(section: Section) -> dict[str, Any]:
     styles: dict[str, int] = {}
     for block in section.blocks:
         if isinstance(block, Chart):
-            image = Image.open(io.BytesIO(render(block, "png", styles)))
+            image = Image.open(io.BytesIO(render(block, ["png"], styles)["png"]))
             item, kind = wandb.Image(image, caption=block.title), "figure"
         elif isinstance(block, Table):
             item, kind = wandb.Table(block.columns, _one_type_a_column(block)), "table"

@@ -37,13 +37,13 @@ def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
         hessian = (features * (total * fitted * (1 - fitted))) @ features.T
         step = np.linalg.lstsq(hessian, features @ (target - total * fitted))[0]
         weights += step
-        if np.abs(step).max() < 1e-5:
+        if np.abs(step).max() < 1e-4:
             break
     return weights
 
 
 def _sigmoid(logit: Floats) -> Floats:
-    return (1 + np.tanh(logit / 2)) / 2
+    return 1 / (1 + np.exp(-logit.clip(-700, None)))
 
 
 def fit_isotonic(values: Floats, right: Floats, total: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import Literal
 Cell = str | int | float | None
 
 # A number that is already text, perhaps with a unit or an interval: 12%, 3.1x, +0.02 [0.01, 0.03].
-FORMATTED_NUMBER = re.compile(r"n/a|[+<-]?\d[\d.,e/+-]{0,20}[%x]?( \[[\d.,%+ -]+\])?")
+FORMATTED_NUMBER = re.compile(r"|n/a|[+<-]?\d[\d.,e/+-]{0,20}[%x]?( \[[\d.,%+ -]+\])?")
 
 
 @dataclass

@@ -86,7 +86,7 @@ def _differences(comparisons: Sequence[Summary], labels: Mapping[str, str]) -> T
         for pair in comparisons
     ]
     caption = (
-        "After minus before, on the questions that both scored. An interval that holds 0 shows no change."
+        "After minus before, on the answers that both scored. A change is clear if its interval excludes 0."
     )
     columns = ["Before", "After", "Answers", *TITLES]
     return Table("differences", "Paired differences", columns, rows, caption, export=True)

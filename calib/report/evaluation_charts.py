@@ -58,7 +58,8 @@ def _reliability(suffix: str, panel: Panel) -> Chart:
     for label, group in panel.items():
         filled = np.asarray(group["reliability"]["counts"]) > 0
         n, x, y = (
-            np.asarray(group["reliability"][name])[filled] for name in ("counts", "confidence", "accuracy")
+            np.asarray(group["reliability"][name], float)[filled]
+            for name in ("counts", "confidence", "accuracy")
         )
         line = Series(label, x.tolist(), y.tolist())
         if len(panel) <= 2:

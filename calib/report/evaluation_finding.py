@@ -1,10 +1,11 @@
 """What `evaluate` found, in words: did it help, by how much, how sure, and what to do next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from calib.metrics.evaluation import Summary
 from calib.report.blocks import format_cell
+from calib.traces.columns import simplified
 
 FEW_ANSWERS = 30
 WEAK_AUROC = 0.6
@@ -26,7 +27,15 @@ def finding(summary: Summary, labels: Mapping[str, str]) -> str:
     rows, used = (sum(group[name] for group in summary["groups"]) for name in ("rows", "n"))
     if used < rows:
         sentences.append(f"Left out for want of a verdict or a confidence: {rows - used:,} of {rows:,} rows.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_lookalikes(labels.values())])
+
+
+def _lookalikes(labels: Iterable[str]) -> list[str]:
+    first: dict[str, str] = {}
+    for label in labels:
+        if (other := first.setdefault(simplified(label), label)) != label:
+            return [f"{other!r} and {label!r} are kept apart: if they are one group, spell them alike."]
+    return []
 
 
 def _one_group(group: Summary) -> str:

@@ -7,6 +7,7 @@ import re
 
 from calib.report.blocks import Cell, Table, format_cell
 
+INTERVAL = re.compile(r"(\S+) \[(?P<low>\S+), (?P<high>\S+)\]")
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[*"}  # \\ would take either as its argument
@@ -24,8 +25,18 @@ LATEX = str.maketrans(
 
 
 def to_csv(table: Table) -> str:
+    """A column of intervals becomes three: the value, `low` and `high`."""
+    columns: list[list[Cell]] = []
+    for i, (name, numeric) in enumerate(zip(table.columns, table.numeric_columns(), strict=True)):
+        cells = [row[i] for row in table.rows]
+        intervals = [INTERVAL.fullmatch(str(cell)) for cell in cells]
+        if numeric and any(intervals):
+            columns.append([name, *(m[1] if m else cell for m, cell in zip(intervals, cells, strict=True))])
+            columns += [[f"{name} {end}", *(m and m[end] for m in intervals)] for end in ("low", "high")]
+        else:
+            columns.append([name, *cells])
     text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in [table.columns, *table.rows])
+    csv.writer(text).writerows(map(_inert, row) for row in zip(*columns, strict=True))
     return text.getvalue()
 
 

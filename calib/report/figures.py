@@ -11,15 +11,18 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.patheffects import Normal
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from calib.report.blocks import Chart, Series
 
-# Okabe and Ito's colour-blind safe set. Markers and dashes tell series apart without colour too.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#3A3A3A")
+# Colour-blind safe, mostly from Okabe and Ito. Markers and dashes tell series apart without colour too.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#3A3A3A", "#882255")
 MARKERS = "os^DvPX<>*h"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)))
 MAX_MARKERS = 30
+WIDTH, PLOT_HEIGHT = 5.6, 2.8  # inches
 
 STYLE: Any = {
     "font.size": 10,
@@ -40,29 +43,29 @@ STYLE: Any = {
     "legend.fontsize": 9,
     "svg.fonttype": "none",
     "svg.hashsalt": "calib",
-    "pdf.fonttype": 42,
 }
 
 
-def render(chart: Chart, kind: str, styles: dict[str, int] | None = None) -> bytes:
-    """`styles` remembers each label's look, so that it stays the same from chart to chart."""
+def render(chart: Chart, kinds: Sequence[str], styles: dict[str, int] | None = None) -> dict[str, bytes]:
+    """An image of each kind. `styles` remembers each label's look from chart to chart."""
+    images = {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser draws SVG text in its own fonts
-        image = io.BytesIO()
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-        _draw(chart, {} if styles is None else styles).savefig(image, format=kind, dpi=160, metadata=undated)
-        return image.getvalue()
+        figure = _draw(chart, {} if styles is None else styles)
+        for kind in kinds:
+            # Outlines in PDF: publishers refuse Type 3 fonts, and embedding others takes longer than drawing.
+            for text in figure.findobj(Text):
+                text.set_path_effects([Normal()] if kind == "pdf" else [])
+            image = io.BytesIO()
+            undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+            figure.savefig(image, format=kind, dpi=160, metadata=undated)
+            images[kind] = image.getvalue()
+    return images
 
 
 def _draw(chart: Chart, styles: dict[str, int]) -> Figure:
-    labelled = [series for series in chart.series if series.label] if len(chart.series) > 1 else []
-    labels = [_short(series.label, 64) for series in labelled]
-    columns = max(1, min(len(labels), 68 // (max(map(len, labels), default=0) + 6)))
-    figure = Figure(figsize=(5.6, 3.7 + 0.2 * -(-len(labels) // columns)), layout="constrained")
-    axes = figure.add_subplot(xlabel=_short(chart.x_label, 70), ylabel=_short(chart.y_label, 44))
-    title = textwrap.fill(_short(chart.title, 110), 56)
-    figure.suptitle(title, x=0.015, ha="left", fontsize=11, fontweight="bold")
-
+    figure = Figure()
+    axes = figure.add_axes((0, 0, 1, 1))
     names = list(dict.fromkeys(x for series in chart.series for x in series.x if isinstance(x, str)))
     places = [
         np.array([names.index(x) if isinstance(x, str) else x for x in s.x], float) for s in chart.series
@@ -76,10 +79,35 @@ def _draw(chart: Chart, styles: dict[str, int]) -> Figure:
         handle = _plot(axes, series, places[i] + shift, style, width)
         handles += [handle] if series.label else []
 
-    _scale(axes, chart, names, np.unique(np.concatenate([[], *places])))
-    if labels:
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.4)
+    tick_height = _scale(axes, chart, names, np.unique(np.concatenate([[], *places])))
+    labels = [_short(series.label, 64) for series in chart.series if series.label]
+    _arrange(figure, axes, chart, tick_height, handles, labels if len(chart.series) > 1 else [])
     return figure
+
+
+def _arrange(
+    figure: Figure, axes: Axes, chart: Chart, tick_height: float, handles: list[Any], labels: list[str]
+) -> None:
+    """Margins in inches, from counts of characters: a layout engine would draw everything twice."""
+    title = textwrap.wrap(_short(chart.title, 110), 56)
+    columns = max(1, min(len(labels), 68 // (max(map(len, labels), default=0) + 6)))
+    legend = 0.2 * -(-len(labels) // columns) + 0.12 * bool(labels)
+    ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.yaxis.get_majorticklocs()))
+    left = max(0.4 + 0.088 * max(map(len, ticks), default=0), 0.8 * tick_height)
+    bottom, top = legend + 0.08 + 0.2 * bool(chart.x_label) + tick_height, 0.2 + 0.19 * len(title)
+    height, plot_width = bottom + PLOT_HEIGHT + top, WIDTH - left - 0.25
+    figure.set_size_inches(WIDTH, height)
+    axes.set_position((left / WIDTH, bottom / height, plot_width / WIDTH, PLOT_HEIGHT / height))
+    axes.set_title("", y=1)  # with a place given, matplotlib measures nothing to find one
+    figure.text(0.01, 1 - 0.06 / height, "\n".join(title), va="top", size=11, weight="bold")
+    axes.set_xlabel(_short(chart.x_label, 62))
+    axes.xaxis.set_label_coords(0.5, -(tick_height + 0.04) / PLOT_HEIGHT)
+    axes.set_ylabel(_short(chart.y_label, 42))
+    axes.yaxis.set_label_coords((0.22 - left) / plot_width, 0.5)
+    if labels:
+        figure.legend(
+            handles, labels, loc="lower center", ncols=columns, columnspacing=1.4, borderaxespad=0.1
+        )
 
 
 def _assign(all_series: Sequence[Series], styles: dict[str, int]) -> list[int]:
@@ -124,22 +152,31 @@ def _plot(axes: Axes, series: Series, x: np.ndarray, style: int, width: float) -
     )[0]
 
 
-def _scale(axes: Axes, chart: Chart, names: list[str], places: np.ndarray) -> None:
-    if names:
-        crowded = max(map(len, names)) * len(names) > 56
-        ticks = [_short(name, 26) for name in names]
-        axes.set_xticks(range(len(names)), ticks, rotation=35 * crowded, ha="right" if crowded else "center")
-        axes.grid(False, axis="x")
-    elif chart.log_x:
-        axes.set_xscale("log")
-        if places.size <= 12:
-            axes.set_xticks(places)
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.xaxis.set_minor_locator(NullLocator())
-    elif places.size > 2 and np.all(places == places.round()):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+def _scale(axes: Axes, chart: Chart, names: list[str], places: np.ndarray) -> float:
+    """Set the ticks of the x axis, and return their height in inches."""
     if chart.shaded_x:
         axes.axvspan(*chart.shaded_x, color="#9aa5b1", alpha=0.16, lw=0, zorder=0)
+    whole = bool(np.all(places == places.round()))
+    if names:
+        ticks = [_short(name, 26) for name in names]
+        crowded = max(map(len, ticks)) * len(ticks) > 50
+        slanted: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axes.set_xticks(range(len(names)), ticks, **slanted)
+        axes.grid(False, axis="x")
+        return 0.26 + 0.055 * max(map(len, ticks)) * crowded
+    if chart.log_x and (places := places[places > 0]).size:
+        axes.set_xscale("log")
+        if whole and places.size <= 12 and np.all(places[1:] >= 1.5 * places[:-1]):
+            axes.set_xticks(places)
+        else:
+            axes.xaxis.set_major_locator(
+                LogLocator(subs=(1, 2, 5) if places[-1] < 1000 * places[0] else (1,))
+            )
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+    elif whole and places.size > 2:
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    return 0.26
 
 
 def _short(text: str, limit: int) -> str:

@@ -88,11 +88,11 @@ class _Files:
     def _chart(self, chart: Chart, styles: dict[str, int]) -> str:
         from calib.report.figures import render
 
-        stem, image = self._stem("figures", chart.name), render(chart, "svg", styles)
-        (self.folder / f"{stem}.svg").write_bytes(image)
-        if chart.pdf:
-            (self.folder / f"{stem}.pdf").write_bytes(render(chart, "pdf", styles))
-        return f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
+        stem = self._stem("figures", chart.name)
+        images = render(chart, ["svg", "pdf"] if chart.pdf else ["svg"], styles)
+        for kind, image in images.items():
+            (self.folder / f"{stem}.{kind}").write_bytes(image)
+        return f"data:image/svg+xml;base64,{base64.b64encode(images['svg']).decode()}"
 
     def _table(self, table: Table) -> str:
         stem = self._stem("tables", table.name)

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -57,6 +58,10 @@ def typed(name: str, column: pa.Array, confidence_scale: float | None = None) ->
 def labels(column: pa.Array) -> pa.Array:
     """Names that group rows: text with no space around it, and null where blank."""
     text = pc.utf8_trim_whitespace(_cast(column, pa.string()))
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:  # an accent has two spellings
+        text = pa.array(
+            [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string()
+        )
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
@@ -140,7 +145,7 @@ def _parse_each(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType
     encoded = _cast(column, pa.string()).dictionary_encode()
     parsed = []
     for index, cell in enumerate(encoded.dictionary.to_pylist()):
-        text = cell.strip().lower()
+        text = unicodedata.normalize("NFKC", cell).strip().lower()
         try:
             parsed.append(None if text in MISSING else parse(text))
         except ValueError as error:

@@ -1,6 +1,7 @@
 """Which of a file's columns is which of ours."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
@@ -12,7 +13,7 @@ MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "cal
 
 def simplified(name: str) -> str:
     """`Question ID`, `question-id` and `questionId` are one name."""
-    return re.sub(r"[\W_]+", "", name).lower() or name
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).lower() or name
 
 
 def find_column(wanted: str, names: Sequence[str], source: Location | str) -> str | None:

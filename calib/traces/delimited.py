@@ -2,22 +2,23 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from statistics import median_high
-from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.records import Batch
 
 SAMPLE_LINES = 200
 MAX_CELL_CHARACTERS = 16 << 20
 
 
-def csv_batches(
-    lines: Iterator[str], source: Location, max_rows: int, max_bytes: int
-) -> Iterator[dict[str, Sequence[Any]]]:
-    """Columns of text by their header names. Titles, blank rows and repeated headers are skipped."""
+def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Batch]:
+    """Columns of text. Titles, comments, blank rows and repeated headers are skipped."""
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     sample = list(islice(lines, SAMPLE_LINES))
     try:
@@ -29,23 +30,25 @@ def csv_batches(
     try:
         header = next(islice(reader, layouts[delimiter][2], None), [])
         names, width = _names(header, source), len(header)
-        rows: list[list[str]] = []
+        cells: list[str] = []  # row after row: a list for each would keep the garbage collector busy
         size = 0
         for row in reader:
             length = len("".join(row).strip())
             if not length or row == header:
                 continue
             if len(row) != width:
+                if len(row) == 1 and row[0].startswith(("#", "```")):
+                    continue
                 if any(row[width:]):
                     raise csv.Error(f"{len(row)} cells under a header of {width}")
                 row = (row + [""] * width)[:width]
-            rows.append(row)
+            cells += row
             size += length
-            if len(rows) >= max_rows or size >= max_bytes:
-                yield _columns(names, rows)
-                rows, size = [], 0
-        if rows:
-            yield _columns(names, rows)
+            if len(cells) >= max_rows * width or size >= max_bytes:
+                yield _batch(names, cells)
+                cells, size = [], 0
+        if cells:
+            yield _batch(names, cells)
     except csv.Error as error:
         raise InputError(
             f"{source}, line {reader.line_num}: {error}. Put a cell that holds {delimiter!r} or a line "
@@ -78,5 +81,9 @@ def _names(header: list[str], source: Location) -> list[str]:
     return names
 
 
-def _columns(names: list[str], rows: list[list[str]]) -> dict[str, Sequence[Any]]:
-    return {name: [row[i] or None for row in rows] for i, name in enumerate(names) if name}
+def _batch(names: list[str], cells: list[str]) -> Batch:
+    def column(name: str) -> pa.Array:
+        text = pa.array(cells[names.index(name) :: len(names)], pa.string())
+        return pc.if_else(pc.equal(text, ""), None, text)
+
+    return [name for name in names if name], column

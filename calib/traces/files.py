@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import TextIO
 
 import pyarrow as pa
@@ -56,8 +57,9 @@ def iter_table(
             yield from _parquet_batches(location, select)
             return
         with _open_text(location) as text:
-            for columns in TEXT_FORMATS[kind](_lines(text, location), location, BATCH_ROWS, BATCH_BYTES):
-                yield pa.table({name: as_array(columns[name]) for name in select(list(columns))})
+            lines = chain.from_iterable(_blocks(text, location))
+            for names, column in TEXT_FORMATS[kind](lines, location, BATCH_ROWS, BATCH_BYTES):
+                yield pa.table({name: column(name) for name in select(names)})
     except UnicodeError as error:
         raise InputError(f"{source} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     except (OSError, pa.ArrowException) as error:
@@ -96,11 +98,13 @@ def _open_text(location: Location) -> TextIO:
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]))
 
 
-def _lines(text: TextIO, location: Location) -> Iterator[str]:
-    while line := text.readline(MAX_LINE_CHARACTERS):
-        if len(line) == MAX_LINE_CHARACTERS:
+def _blocks(text: TextIO, location: Location) -> Iterator[TextIO]:
+    """Whole lines, many at a time, since each call to the stream is slow."""
+    while block := text.read(1 << 20):
+        rest = text.readline(MAX_LINE_CHARACTERS)
+        if len(rest) == MAX_LINE_CHARACTERS:
             raise InputError(
                 f"{location} has a line of over {MAX_LINE_CHARACTERS:,} characters. "
                 "Write one row a line (JSONL), or use Parquet."
             )
-        yield line
+        yield io.StringIO(block + rest)

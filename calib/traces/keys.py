@@ -15,6 +15,11 @@ from calib.traces.schema import KEY, with_columns
 UNKNOWN_MODEL = "unknown"
 
 
+def text_id(question: str) -> str:
+    """The id of a question that has none: the same for the same text, in any file."""
+    return blake2b(" ".join(question.split()).encode(), digest_size=8).hexdigest()
+
+
 class Keys:
     """Fills in and checks keys, batch after batch. It keeps 64-bit hashes, and never the text."""
 
@@ -26,6 +31,7 @@ class Keys:
 
     def complete(self, table: pa.Table, part: Part, first_row: int) -> pa.Table:
         """`table` with its key first. Raises BadCell."""
+        has_ids = "question_id" in table.column_names
         table = with_columns(
             table,
             model=_column(table, "model").fill_null(UNKNOWN_MODEL),
@@ -34,7 +40,8 @@ class Keys:
         )
         owners = _hashes(table, [*KEY[:3], *self.apart])
         if "sample" not in table.column_names:
-            self._check_texts(table, owners)
+            if has_ids and "question" in table.column_names:
+                self._check_texts(table, owners)
             table = with_columns(table, sample=self._number(owners))
         elif (row := pc.index(table["sample"].is_null(), True).as_py()) >= 0:
             raise BadCell(row, "its sample is empty. Fill it in, or pass --column sample= to number all anew")
@@ -50,8 +57,6 @@ class Keys:
 
     def _check_texts(self, table: pa.Table, owners: list[int]) -> None:
         """Rows with one id are about to become samples of one question: make sure that they are."""
-        if "question" not in table.column_names:
-            return
         pairs = zip(owners, labels(table["question"]).to_pylist(), strict=True)
         for row, (question, text) in enumerate(pairs):
             if text and self.texts.setdefault(question, hash(text)) != hash(text):
@@ -93,7 +98,7 @@ def _question_ids(table: pa.Table, stem: str, first_row: int) -> pa.Array | pa.C
     if not given.null_count:
         return given
     made = [
-        blake2b(" ".join(text.split()).encode(), digest_size=8).hexdigest() if text else f"{stem}:{row}"
+        text_id(text) if text else f"{stem}:{row}"
         for row, text in enumerate(_column(table, "question").to_pylist(), first_row + 1)
     ]
     return pc.coalesce(given, pa.array(made, pa.string()))

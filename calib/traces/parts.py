@@ -22,6 +22,7 @@ class Part:
     location: Location
     origin: Location
     dataset: str
+    of_run: bool = False
 
     @property
     def is_pickle(self) -> bool:
@@ -68,7 +69,7 @@ def _parts_of(location: Location) -> list[Part]:
     if not location.is_dir():
         return [_file_part(location)]
     if (location / "traces").is_dir() and (pieces := (location / "traces").files(".parquet")):
-        return [Part(piece, location, location.name) for piece in pieces]
+        return [Part(piece, location, location.name, of_run=True) for piece in pieces]
     files = location.files(recursive=True)
     if (location / "config.json") in files and not any(file.name.endswith(".pkl") for file in files):
         runs = sorted({str(file.parent.parent) for file in files if file.parent.name == "traces"})

@@ -69,11 +69,10 @@ class _Reader:
 
         done = 0
         for batch in _batches(part, select):
-            present = set(batch.column_names)
-            for ours, theirs in sources.items():
-                column = batch[theirs] if theirs in present else pa.nulls(batch.num_rows)
-                batch = batch.append_column(ours, column)
-            table = batch.select(range(len(present), batch.num_columns))
+            found, absent = dict(zip(batch.column_names, batch.columns, strict=True)), pa.nulls(len(batch))
+            table = pa.table(
+                {"model": absent} | {ours: found.get(theirs, absent) for ours, theirs in sources.items()}
+            )
             yield self._typed(from_published(table) if published_names(list(seen)) else table, part, done)
             done += table.num_rows
 
@@ -96,12 +95,12 @@ class _Reader:
         return {ours: theirs for ours, theirs in sources.items() if ours in KEY or ours in asked}
 
     def _typed(self, table: pa.Table, part: Part, done: int) -> pa.Table:
-        where = ""
+        where, scale = "", None if part.of_run else self.confidence_scale
         try:
             for position, name in enumerate(table.column_names):
                 if name in TYPES:
                     where = f", column {name!r}"
-                    column = typed(name, table[name].combine_chunks(), self.confidence_scale)
+                    column = typed(name, table[name].combine_chunks(), scale)
                     table = table.set_column(position, name, column)
             where = ""
             table = self.keys.complete(table, part, done)

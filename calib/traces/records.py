@@ -1,9 +1,10 @@
 """JSON and JSON Lines, under either name, and Python values as Arrow columns."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,24 +12,21 @@ import pyarrow as pa
 from calib.errors import InputError
 from calib.storage import Location
 
+NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
 ROW_LISTS = ("data", "rows", "examples", "records", "results", "items")
 
+# The names of the columns, and a function that builds one: most readers want only a few.
+Batch = tuple[list[str], Callable[[str], pa.Array]]
 
-def json_batches(
-    lines: Iterator[str], source: Location, max_rows: int, max_bytes: int
-) -> Iterator[dict[str, Sequence[Any]]]:
-    records: list[dict[str, Any]] = []
-    size = 0
-    for number, (record, length) in enumerate(_records(lines, source), 1):
-        if not isinstance(record, dict):
-            raise InputError(f"{source}, row {number}: expected an object of columns, got {record!r:.60}.")
-        records.append(record)
-        size += length
-        if len(records) >= max_rows or size >= max_bytes:
-            yield _columns(records)
-            records, size = [], 0
-    if records:
-        yield _columns(records)
+
+def json_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Batch]:
+    done = 0
+    for records in _records(lines, source, max_rows, max_bytes):
+        for record in records:
+            done += 1
+            if not isinstance(record, dict):
+                raise InputError(f"{source}, row {done}: expected an object of columns, got {record!r:.60}.")
+        yield _batch(records)
 
 
 def as_array(values: Sequence[Any]) -> pa.Array:
@@ -51,22 +49,37 @@ def _text(value: Any) -> str | None:
     )
 
 
-def _records(lines: Iterator[str], source: Location) -> Iterator[tuple[Any, int]]:
-    """Each row and the length of its text, where known."""
-    filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    number, line = next(filled, (0, ""))
-    if not line:
-        return
-    if line.strip().endswith("}") and line.lstrip().startswith("{"):
-        first = _parse(line, number, source)
-        if (second := next(filled, None)) is None:
-            yield from ((row, 0) for row in _rows_of(first))
-            return
-        yield first, len(line)
-        for number, line in chain([second], filled):
-            yield _parse(line, number, source), len(line)
-    else:
-        yield from ((row, 0) for row in _rows_of(_parse(line + "".join(lines), number, source)))
+def _records(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[list[Any]]:
+    filled = (
+        (number, line) for number, line in enumerate(lines, 1) if line[0] == "{" or not NO_JSON.match(line)
+    )
+    head = list(islice(filled, 2))
+    if len(head) == 2 and head[0][1].strip().startswith("{") and head[0][1].strip().endswith("}"):
+        numbers, texts, size = [], [], 0
+        for number, line in chain(head, filled):
+            numbers.append(number)
+            texts.append(line)
+            size += len(line)
+            if len(texts) >= max_rows or size >= max_bytes:
+                yield _parse_lines(texts, numbers, source)
+                numbers, texts, size = [], [], 0
+        if texts:
+            yield _parse_lines(texts, numbers, source)
+    elif head:
+        document, last = [], 0
+        for number, line in chain(head, filled):
+            document.append("\n" * (number - last - 1) + line)  # skipped lines still count in messages
+            last = number
+        rows = _rows_of(_parse("".join(document), 1, source))
+        yield from (rows[start : start + max_rows] for start in range(0, len(rows), max_rows))
+
+
+def _parse_lines(texts: list[str], numbers: list[int], source: Location) -> list[Any]:
+    """One call for all is fastest. Only if it fails is each line tried, to name the one at fault."""
+    with suppress(RecursionError, ValueError):
+        if len(records := json.loads(f"[{','.join(texts)}]")) == len(texts):
+            return records
+    return [_parse(text, number, source) for text, number in zip(texts, numbers, strict=True)]
 
 
 def _parse(text: str, line: int, source: Location) -> Any:
@@ -93,6 +106,6 @@ def _rows_of(document: Any) -> list[Any]:
     return [document]
 
 
-def _columns(records: list[dict[str, Any]]) -> dict[str, Sequence[Any]]:
-    names = dict.fromkeys(chain.from_iterable(records))
-    return {name: [record.get(name) for record in records] for name in names}
+def _batch(records: list[dict[str, Any]]) -> Batch:
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+    return names, lambda name: as_array([record.get(name) for record in records])
