@@ -46,7 +46,7 @@ def compare_unpaired(first: ArrayLike, second: ArrayLike) -> Unpaired:
 
 def compare_paired(first: ArrayLike, second: ArrayLike) -> Paired:
     """Pairs with a NaN are left out."""
-    from scipy import stats
+    from scipy.special import stdtr  # scipy.stats would add a second to a small vote
 
     gaps = np.subtract(first, second, dtype=float)
     gaps = gaps[~np.isnan(gaps)].round(12)  # means of the same outcomes must tie
@@ -55,22 +55,19 @@ def compare_paired(first: ArrayLike, second: ArrayLike) -> Paired:
         return Paired(*counts, None, None, None, None)
     if not np.ptp(gaps):
         return Paired(*counts, float(gaps.mean()), _wilcoxon(gaps[gaps != 0]), None, None)
-    return Paired(
-        *counts,
-        difference=float(gaps.mean()),
-        wilcoxon_p=_wilcoxon(gaps[gaps != 0]),
-        paired_t_p=float(stats.ttest_1samp(gaps, 0).pvalue),
-        cohens_d=float(gaps.mean() / gaps.std(ddof=1)),
-    )
+    effect = float(gaps.mean() / gaps.std(ddof=1))
+    paired_t_p = float(2 * stdtr(gaps.size - 1, -abs(effect) * np.sqrt(gaps.size)))
+    return Paired(*counts, float(gaps.mean()), _wilcoxon(gaps[gaps != 0]), paired_t_p, effect)
 
 
 def _wilcoxon(gaps: np.ndarray) -> float:
     """Right-or-wrong gaps are few and all tied in size, where scipy approximates, or is slow to be exact."""
-    from scipy import stats
-
     if gaps.size > MOST_EXACT_PAIRS:
+        from scipy import stats
+
         return float(stats.wilcoxon(gaps, method="asymptotic").pvalue)
-    doubled_ranks = (2 * stats.rankdata(np.abs(gaps))).astype(int)
+    _, size, ties = np.unique(np.abs(gaps), return_inverse=True, return_counts=True)
+    doubled_ranks = (2 * ties.cumsum() - ties + 1)[size]
     chance = np.zeros(doubled_ranks.sum() + 1)  # of each rank sum, when every sign is a coin toss
     chance[0] = 1
     for rank in doubled_ranks:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
-from calib.report.voting import points
+from calib.report.voting import points, verdict
 
 Results = dict[str, Any]
 
@@ -40,7 +40,11 @@ def sweep_section(summary: Results, tables: Sequence[pa.Table]) -> Section:
 def _finding(summary: Results) -> str:
     models = summary["models"]
     gains = [model["held_out_minus_majority"] for model in models]
-    wins = sum(gain[1] > 0 for gain in gains if gain)
+    wins = sum(
+        verdict(gain, model["wilcoxon_p"]) == "better"
+        for model, gain in zip(models, gains, strict=True)
+        if gain
+    )
     advice = (
         "Pass this folder to `calib vote --sweep`."
         if wins

@@ -46,41 +46,52 @@ def vote_section(summary: Results) -> Section:
 
 
 def _finding(total: Results) -> str:
-    accuracy, adaptive = total["accuracy"], total["stopping"]["adaptive"]
-    share = adaptive["token_share"]
-    if share is None:
-        cost = f"{adaptive['samples'] / total['stopping']['majority']['samples']:.0%} of the samples"
-    else:
-        cost = f"{share:.0%} of the tokens"
-    saving = f"At a budget of {adaptive['budget']}, `generate --stop adaptive` would have spent {cost}"
+    accuracy = total["accuracy"]
     if accuracy["majority"] is None:
-        return (
-            "No question has gold, so there is no accuracy. votes.parquet holds each question's answer "
-            f"and its share of the vote. {saving}."
-        )
+        text = "No question has gold. votes.parquet holds each question's answer and its share of the vote."
+        return text + _saving(total["stopping"])
     text = "Majority is right on {majority:.1%} of questions, and one sample on {pass_at_1:.1%}.".format(
         **accuracy
     )
-    gains = {m: gain for m, gain in total["minus_majority"].items() if gain and m != "pass_at_1"}
-    if gains:
-        # The best of eight methods on few questions flatters itself, so the paper's own is quoted.
-        method = "cdg" if "cdg" in gains else next(iter(gains))
-        _, low, high = gains[method]
-        verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+    # The best of eight methods on few questions flatters itself, so the paper's own is quoted.
+    test = next((test for test in total["tests"] if test["against"] == "majority"), None)
+    if test and (gain := total["minus_majority"][method := test["method"]]):
         name = "CDG" if method == "cdg" else method
-        text += f" {name} gets {accuracy[method]:.1%}: {verdict}, at {points(gains[method])}."
-    return f"{text} {saving}, at {points(adaptive['minus_majority'])} against drawing them all."
+        text += (
+            f" {name} gets {accuracy[method]:.1%}: {verdict(gain, test['wilcoxon_p'])}, at {points(gain)}."
+        )
+    return text + _saving(total["stopping"])
 
 
-def points(interval: list[float] | None) -> str:
+def _saving(rules: Results) -> str:
+    adaptive = rules["adaptive"]
+    samples = adaptive["samples"] / rules["majority"]["samples"]
+    if samples == 1:
+        return ""
+    cost = (
+        f"{adaptive['token_share']:.0%} of the tokens"
+        if adaptive["token_share"]
+        else f"{samples:.0%} of the samples"
+    )
+    loss = f", at {points(gain)} against drawing them all" if (gain := adaptive["minus_majority"]) else ""
+    return f" At a budget of {adaptive['budget']}, `generate --stop adaptive` would have spent {cost}{loss}."
+
+
+def verdict(gain: list[float], p: float) -> str:
+    """On a handful of differing questions the bootstrap is too sure, so the exact test must agree."""
+    _, low, high = gain
+    return "no clear difference" if p >= 0.05 or low <= 0 <= high else "better" if low > 0 else "worse"
+
+
+def points(interval: list[float]) -> str:
     """A difference in accuracy, in words."""
-    if interval is None:
-        return "an unknown difference"
     return "{:+.1f} points (95% interval {:+.1f} to {:+.1f})".format(*(100 * value for value in interval))
 
 
 def _notes(summary: Results) -> list[str]:
     cases = {
+        "Each question has one trace, so there is nothing to vote on. If a column tells which rows share a "
+        "question, name it with --column question_id=NAME": lambda group: group["traces_a_question"][1] == 1,
         "No token confidences, so DeepConf's rules and CDG were not run (`generate --mode reasoning` "
         "records them)": lambda group: group["cdg"] is None,
         "CDG ran with the untuned beta of 10. Run `calib sweep`, and pass its folder as --sweep": (

@@ -21,6 +21,7 @@ class Cdg(NamedTuple):
 # Each method, and the feature that a trace needs in order to vote in it.
 METHODS = {
     "majority": None,
+    "cdg": "mean",
     "mean_weighted": "mean",
     "tail_weighted": "tail",
     "bottom_weighted": "bottom",
@@ -28,7 +29,6 @@ METHODS = {
     "top10_tail": "tail",
     "top10_bottom": "bottom",
     "confidence_weighted": "confidence",
-    "cdg": "mean",
 }
 
 

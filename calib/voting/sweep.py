@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from calib.metrics.intervals import deal
+from calib.metrics.significance import compare_paired
 from calib.voting.poll import Poll, known_mean, ratio
 from calib.voting.rules import Cdg, Tally, cdg_score, vote, voters
 from calib.voting.studies import known_interval
@@ -145,4 +146,5 @@ def _outcome(
         "held_out_accuracy": float(known_mean(held_out)),
         "majority_accuracy": float(known_mean(majority)),
         "held_out_minus_majority": known_interval(held_out - majority),
+        "wilcoxon_p": compare_paired(held_out, majority).wilcoxon_p,
     }
