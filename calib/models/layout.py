@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 
 import numpy as np
 
@@ -82,4 +81,5 @@ def lay_out(rows: Sequence[Row], groups: Sequence[Sequence[int]]) -> Layout:
 
 
 def shared_length(first: Row, second: Row) -> int:
-    return len(commonprefix([list(first), list(second)]))  # type: ignore[arg-type]
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

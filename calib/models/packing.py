@@ -49,7 +49,7 @@ class PackedModel:
 
     @torch.no_grad()
     def logprobs(self, rows: Sequence[Row], token_ids: Sequence[int]) -> torch.Tensor:
-        """[rows, token_ids] log-probabilities over the whole vocabulary, on the CPU, for any number of rows."""
+        """For any number of rows: [rows, token_ids] log-probabilities over the whole vocabulary."""
         result = torch.empty(len(rows), len(token_ids))
         order = sorted(range(len(rows)), key=lambda index: tuple(rows[index]))
         size = max(1, TOKENS_A_PASS // max(map(len, rows), default=1))
@@ -67,7 +67,9 @@ class PackedModel:
         inputs = {"input_ids": torch.as_tensor(layout.tokens, device=device)}
         if not layout.is_plain:
             inputs["position_ids"] = torch.as_tensor(layout.positions, device=device)
-            inputs["attention_mask"] = _tree_mask(torch.as_tensor(layout.ends, device=device), embedding.dtype)
+            inputs["attention_mask"] = _tree_mask(
+                torch.as_tensor(layout.ends, device=device), embedding.dtype
+            )
         wanted = np.concatenate([path[-count:] for path, count in zip(layout.paths, last, strict=True)])
         places = torch.as_tensor(wanted, device=device)
         columns = None if token_ids is None else torch.as_tensor(token_ids, device=device)

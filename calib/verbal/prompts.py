@@ -55,6 +55,16 @@ def strip_confidence(response: str) -> str:
     return response.partition(CUE)[0].strip()
 
 
+def revision_request(question: str, response: str | None) -> str:
+    """What a model is asked in place of the question, to correct itself."""
+    if not response:
+        return question
+    return (
+        f"{question}\n\nYou answered this before, with little confidence:\n{strip_confidence(response)}\n\n"
+        "Check that answer. Keep it if it holds up, and otherwise give a better one."
+    )
+
+
 def _stated(example: Example, scale: ScaleName) -> str:
     nearest = min(LEVELS[scale], key=lambda level: abs(LEVELS[scale][level] - example.confidence))
     return confidence_line(scale, nearest) + "%" * (scale == "percent")

@@ -1,0 +1,57 @@
+"""What a training run does, step by step. Each step follows from its number, so resuming needs no more."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+LossName = Literal["annealed", "brier", "sot"]
+Schedule = Literal["cooldown", "epoch-decay", "constant"]
+Precision = Literal["auto", "bf16", "fp32"]
+Quantization = Literal["none", "4bit", "8bit"]
+
+COOLDOWN_SHARE = 0.3
+EPOCH_DECAY = 0.85
+VALIDATION_SHARE = 0.05
+MAX_LENGTH = 4096
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The defaults here are those of `calib train`, whose settings describe each field."""
+
+    model: str
+    adapter: str | None = None
+    trust_remote_code: bool = False
+    loss: LossName = "annealed"
+    consistency: bool = False
+    epochs: int = 2
+    batch_size: int = 16
+    micro_batch_size: int = 16
+    learning_rate: float = 3e-4
+    schedule: Schedule = "cooldown"
+    clip: float = 1.0
+    lora_rank: int = 8
+    lora_alpha: int = 32
+    lora_dropout: float = 0.05
+    lora_targets: tuple[str, ...] = ("q_proj", "v_proj")
+    precision: Precision = "auto"
+    quantization: Quantization = "none"
+    gradient_checkpointing: bool = False
+    zero_stage: int = 2
+    deepspeed: dict[str, Any] | None = None
+    seed: int = 0
+
+    def steps_an_epoch(self, rows: int) -> int:
+        return math.ceil(rows / self.batch_size)
+
+    def passes_a_step(self, workers: int) -> int:
+        return math.ceil(self.batch_size / (workers * self.micro_batch_size))
+
+    def learning_rate_at(self, step: int, rows: int) -> float:
+        an_epoch = self.steps_an_epoch(rows)
+        if self.schedule == "epoch-decay":
+            return self.learning_rate * EPOCH_DECAY ** (step // an_epoch)
+        if self.schedule == "cooldown":
+            # Without it, the last few batches decide how high or low every confidence sits.
+            return self.learning_rate * min(1.0, (1 - step / (an_epoch * self.epochs)) / COOLDOWN_SHARE)
+        return self.learning_rate

@@ -1,0 +1,64 @@
+"""What can be found wrong with a training plan before any weights are loaded."""
+
+import importlib.util
+from typing import Any
+
+from calib.errors import InputError
+from calib.models.loading import local_copy
+from calib.storage import Location
+from calib.verbal.plan import Plan
+
+# The plan decides these, so that a run means the same with any file and any number of workers.
+PLANNED_KEYS = (
+    *("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"),
+    *("optimizer", "scheduler", "gradient_clipping", "bf16", "bfloat16", "fp16"),
+)
+
+
+def read_deepspeed_file(source: str) -> tuple[dict[str, Any], list[str]]:
+    """The file's settings, and the names of those that give way to the plan."""
+    content = Location.of(source).read_json()
+    if not isinstance(content, dict) or not isinstance(content.get("zero_optimization", {}), dict):
+        raise InputError(f"--deepspeed {source} must hold a JSON object, as must its zero_optimization.")
+    kept = {key: value for key, value in content.items() if key not in PLANNED_KEYS}
+    return _without_auto(kept), [key for key in content if key in PLANNED_KEYS]
+
+
+def check_plan(plan: Plan) -> None:
+    if plan.quantization != "none":
+        if importlib.util.find_spec("bitsandbytes") is None:
+            raise InputError("--quantization needs bitsandbytes: pip install 'ray-calib[qlora]'.")
+        if (plan.deepspeed or {}).get("zero_optimization", {}).get("stage", plan.zero_stage) == 3:
+            raise InputError("ZeRO 3 cannot shard quantized weights. Use stage 2 with --quantization.")
+    if not plan.adapter and plan.lora_targets != ("all-linear",):
+        _check_targets(plan)
+
+
+def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
+    """Files written for transformers' Trainer say "auto" where the default is meant."""
+    return {
+        key: _without_auto(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if value != "auto"
+    }
+
+
+def _check_targets(plan: Plan) -> None:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    trust = {"trust_remote_code": plan.trust_remote_code}
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(
+            AutoConfig.from_pretrained(local_copy(plan.model), **trust), **trust
+        )
+    layers = [
+        name for name, weight in model.named_parameters() if weight.ndim == 2 and name.endswith(".weight")
+    ]
+    for target in plan.lora_targets:
+        if not any(f".{name}".endswith(f".{target}.weight") for name in layers):
+            names = ", ".join(dict.fromkeys(name.split(".")[-2] for name in layers))
+            raise InputError(
+                f"{plan.model} has no layer named {target}. "
+                f"Set --lora-targets to all-linear, or to some of {names}."
+            )

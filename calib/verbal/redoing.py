@@ -1,0 +1,108 @@
+"""Redoing the least confident answers of a table: what to ask, and the table and results that come of it."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from calib.grading.grader import GRADERS
+from calib.questions.defaults import choose_grader
+from calib.traces.schema import NOT_GENERATED, SCHEMA, Status, with_columns
+from calib.verbal.routing import Route, accuracy_curve
+
+GROUP = ("model", "dataset", "scorer")
+# These describe the first answer, and say nothing of the one that replaces it.
+STALE = ("confidence", "confidence_mean", "confidence_stated", "level_mass", "token_confidence", "reply")
+RENEWED = ("response", "answer", "correct", "num_tokens", "finish_reason", "status")
+KEPT = ("response", "correct", "confidence")
+
+# From a question and its first response, the text that the second model is given.
+Request = Callable[[str, str | None], str]
+Answers = Mapping[str, dict[str, Any]]  # graded rows, by `request_id`
+
+
+class Redoing:
+    """Each model, data set and scorer is routed apart. A request that several of them make is made once."""
+
+    def __init__(
+        self, table: pa.Table, request: Request, route: Callable[[np.ndarray], Route], grader: str | None
+    ) -> None:
+        self.table = table.sort_by(
+            [(name, "ascending") for name in (*GROUP, "question_id", "sample") if name in table.column_names]
+        )
+        self.members: dict[tuple, list[int]] = {}
+        for index, key in enumerate(zip(*map(self._column, GROUP), strict=True)):
+            self.members.setdefault(key, []).append(index)
+        confidence = np.array(self._column("confidence"), float)
+        self.routes = {key: route(confidence[rows]) for key, rows in self.members.items()}
+        self.request_ids: dict[int, str] = {}
+        self._requests: dict[str, dict[str, Any]] = {}
+        for key, rows in self.members.items():
+            group = self.table.take(rows)
+            named = self._column("grader")[rows[0]]
+            marker = grader or (named if named in GRADERS else choose_grader(group))
+            wanted = np.union1d(self.routes[key].chosen, self.routes[key].random)
+            for position, row in zip(wanted, group.take(wanted).to_pylist(), strict=True):
+                self._add_request(rows[position], row, request, marker)
+
+    def requests(self, model: str) -> pa.Table:
+        """One row for each distinct request, ready to be answered and graded."""
+        table = pa.Table.from_pylist([{**row, "model": model} for row in self._requests.values()])
+        return with_columns(
+            table, **{name: table[name].to_pylist() for name in table.column_names if name in SCHEMA.names}
+        )
+
+    def merged(self, answers: Answers, model: str) -> pa.Table:
+        """Every input row. A chosen one has its new answer, unless none could be generated."""
+        columns = {
+            name: self._column(name)
+            for name in (*RENEWED, *(name for name in STALE if name in self.table.column_names))
+        }
+        columns |= {f"first_{name}": self.table[name] for name in KEPT if name in self.table.column_names}
+        columns["status"] = [status or Status.OK for status in columns["status"]]
+        columns["answered_by"] = [
+            by or own for by, own in zip(self._column("answered_by"), self._column("model"), strict=True)
+        ]
+        for key, rows in self.members.items():
+            for index in np.array(rows)[self.routes[key].chosen]:
+                answer = answers[self.request_ids[index]]
+                if answer["status"] in NOT_GENERATED:
+                    continue
+                status = Status.NO_CONFIDENCE if answer["status"] == Status.OK else answer["status"]
+                renewed = dict.fromkeys(STALE) | {name: answer[name] for name in RENEWED}
+                for name, value in (renewed | {"status": status, "answered_by": model}).items():
+                    if name in columns:
+                        columns[name][index] = value
+        return with_columns(self.table, **columns)
+
+    def results(self, answers: Answers, budgets: Sequence[int]) -> list[dict[str, Any]]:
+        first = np.array(self._column("correct"), float)
+        second = np.full(len(first), np.nan)
+        for index, request_id in self.request_ids.items():
+            second[index] = np.array(answers[request_id]["correct"], float)
+        return [
+            {
+                "name": " / ".join(filter(None, key)),
+                **dict(zip(GROUP, key, strict=True)),
+                "rows": len(rows),
+                "redone": len(self.routes[key].chosen),
+                **accuracy_curve(first[rows], second[rows], self.routes[key], budgets),
+            }
+            for key, rows in self.members.items()
+        ]
+
+    def _add_request(self, index: int, row: dict[str, Any], request: Request, grader: str) -> None:
+        asked = {name: row.get(name) for name in ("dataset", "question", "gold", "incorrect")}
+        asked |= {
+            "request": row["question"] and request(row["question"], row.get("response")),
+            "grader": grader,
+        }
+        request_id = self.request_ids[index] = hashlib.sha256(repr(asked).encode()).hexdigest()[:24]
+        self._requests.setdefault(
+            request_id, {"request_id": request_id, "question_id": row["question_id"], "sample": 0, **asked}
+        )
+
+    def _column(self, name: str) -> list[Any]:
+        return self.table[name].to_pylist() if name in self.table.column_names else [None] * len(self.table)

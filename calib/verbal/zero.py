@@ -1,0 +1,54 @@
+"""DeepSpeed's configuration and engine for a plan."""
+
+import logging
+import os
+from typing import Any
+
+import torch
+
+from calib.models.loading import default_device
+from calib.verbal.lora import add_lora, load_base, uses_bf16
+from calib.verbal.plan import Plan
+
+# DeepSpeed's default buckets take gigabytes, and an adapter's gradients are a few megabytes.
+BUCKET_ELEMENTS = 10_000_000
+
+
+def deepspeed_config(plan: Plan, workers: int) -> dict[str, Any]:
+    """The user's file or our ZeRO settings, with the plan's batch, precision and clipping."""
+    zero = {
+        "stage": plan.zero_stage,
+        "reduce_bucket_size": BUCKET_ELEMENTS,
+        "allgather_bucket_size": BUCKET_ELEMENTS,
+    }
+    given = plan.deepspeed or {}
+    return {
+        "zero_force_ds_cpu_optimizer": False,
+        **given,
+        "zero_optimization": zero | given.get("zero_optimization", {}),
+        "train_micro_batch_size_per_gpu": plan.micro_batch_size,
+        "gradient_accumulation_steps": plan.passes_a_step(workers),
+        "gradient_clipping": plan.clip,
+        "bf16": {"enabled": uses_bf16(plan)},
+    }
+
+
+def start_engine(plan: Plan) -> Any:
+    """The adapted model inside a DeepSpeed engine, on a process group that is already up."""
+    on_gpu = default_device() == "cuda"
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if on_gpu else "cpu")
+    import deepspeed
+    from transformers.integrations import HfDeepSpeedConfig
+
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # Its shared-memory collective takes half a minute to compile, and spans only one machine.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(torch.distributed.get_backend())
+    config = deepspeed_config(plan, torch.distributed.get_world_size())
+    # While this object lives, transformers shards a ZeRO-3 model as it loads it.
+    sharding = HfDeepSpeedConfig(config)
+    device_map = torch.cuda.current_device() if on_gpu and not sharding.is_zero3() else None
+    model = add_lora(load_base(plan, device_map=device_map), plan)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=plan.learning_rate, weight_decay=0.0)
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]

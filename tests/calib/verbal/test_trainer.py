@@ -1,0 +1,169 @@
+"""The training loop on real DeepSpeed, as one worker in this process. Several workers: tests/rayjobs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch import distributed
+
+from calib.errors import InputError, JobError
+from calib.models.chat import Chat
+from calib.models.loading import load_tokenizer
+from calib.storage import Location
+from calib.verbal.dataset import build_dataset
+from calib.verbal.elicitation import Elicitation
+from calib.verbal.export import publish_adapter, publish_merged
+from calib.verbal.plan import Plan
+from calib.verbal.preflight import check_plan, read_deepspeed_file
+from calib.verbal.prompts import Prompt
+from calib.verbal.rows import hold_out
+from calib.verbal.scale import find_scale
+from calib.verbal.trainer import Trainer
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_worker():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCAL_RANK", "0")
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        yield
+        distributed.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def chat(tiny_model):
+    return Chat(load_tokenizer(tiny_model))
+
+
+@pytest.fixture(scope="module")
+def elicitation(chat):
+    return Elicitation(Prompt("Answer."), find_scale(chat.tokenizer))
+
+
+@pytest.fixture(scope="module")
+def rows(chat, elicitation):
+    answers = [{"question": f"Q{i}", "response": "xyz"[i % 3] * 8, "correct": i % 3 == 0} for i in range(11)]
+    return build_dataset(pa.Table.from_pylist(answers), chat, elicitation).training
+
+
+@pytest.fixture(scope="module")
+def plan(tiny_model):
+    return Plan(tiny_model, batch_size=4, learning_rate=3e-3, lora_dropout=0, precision="fp32")
+
+
+@pytest.fixture(scope="module")
+def start(elicitation, rows):
+    return lambda plan, **changes: Trainer(replace(plan, **changes), elicitation.scale, rows)
+
+
+def losses(trainer, steps=None):
+    return [trainer.step()["loss"] for _ in range(steps or trainer.total_steps - trainer.steps_done)]
+
+
+@pytest.mark.parametrize(
+    "change", [{"micro_batch_size": 1}, {"gradient_checkpointing": True}, {"zero_stage": 3}], ids=str
+)
+def test_saving_memory_does_not_change_the_updates(start, plan, change):
+    plan = replace(plan, consistency=True)
+    assert losses(start(plan, **change)) == pytest.approx(losses(start(plan)), rel=1e-4)
+
+
+def test_an_epoch_trains_on_every_row_once(start, plan, rows):
+    trainer, seen = start(plan), []
+    objective = trainer.objective
+    trainer.objective = lambda model, batch, progress: seen.extend(batch) or objective(model, batch, progress)
+    losses(trainer, trainer.steps_an_epoch)
+    assert sorted(row.tokens for row in seen) == sorted(row.tokens for row in rows)
+    assert seen != rows
+
+
+def test_a_checkpoint_resumes_exactly_dropout_included(start, plan, tmp_path):
+    whole = start(plan, lora_dropout=0.3)
+    losses(whole, 2)
+    whole.save(tmp_path)
+    resumed = start(plan, lora_dropout=0.3)
+    resumed.load(tmp_path)
+    assert losses(resumed) == losses(whole)
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"precision": "bf16"}, {"quantization": "4bit"}, {"quantization": "8bit"}], ids=str
+)
+def test_it_learns_and_what_it_exports_is_what_it_learnt(start, plan, elicitation, rows, change, tmp_path):
+    if "quantization" in change:
+        pytest.importorskip("bitsandbytes")
+    plan = replace(plan, epochs=6, **change)
+    trainer, correct = start(plan), np.array([row.correct for row in rows])
+    before = trainer.read(rows)["confidence"]
+    losses(trainer)
+    after = trainer.read(rows)["confidence"]
+    assert np.mean((after - correct) ** 2) < 0.7 * np.mean((before - correct) ** 2)
+
+    trainer.export(tmp_path / "raw")
+    out, tokens = Location.of(tmp_path), [row.tokens for row in rows]
+    publish_adapter(plan, elicitation, list(zip(tokens, after, strict=True)), out / "raw", out / "adapter")
+    publish_merged(plan, elicitation, tokens[:2], out / "adapter", out / "merged")
+    continued = start(plan, adapter=str(out / "adapter"))
+    assert continued.read(rows)["confidence"] == pytest.approx(after, abs=1e-5)
+    losses(continued, 1)
+    assert continued.read(rows)["confidence"] != pytest.approx(after, abs=1e-4)
+
+
+def test_an_adapter_that_lost_its_weights_is_not_published(start, plan, elicitation, rows, tmp_path):
+    trainer = start(plan)
+    losses(trainer)
+    trainer.export(tmp_path / "raw")
+    file = tmp_path / "raw" / "adapter_model.safetensors"
+    save_file({name: torch.zeros_like(weight) for name, weight in load_file(file).items()}, file)
+    probes = list(zip((row.tokens for row in rows), trainer.read(rows)["confidence"], strict=True))
+    with pytest.raises(JobError, match="not written"):
+        publish_adapter(
+            plan, elicitation, probes, Location.of(file.parent), Location.of(tmp_path / "adapter")
+        )
+    assert not (tmp_path / "adapter").exists()
+
+
+def test_a_loss_that_is_not_a_number_stops_training(start, plan):
+    trainer = start(plan)
+    trainer.engine.module.get_output_embeddings().weight.data.fill_(torch.nan)
+    with pytest.raises(JobError, match="at step 1"):
+        trainer.step()
+
+
+def test_the_users_deepspeed_file_is_used_but_cannot_change_the_batch(start, plan, tmp_path):
+    zero = {"stage": 1, "reduce_bucket_size": "auto"}
+    file = Location.of(tmp_path / "ds.json")
+    file.write_json(
+        {"zero_optimization": zero, "gradient_accumulation_steps": 2, "fp16": {"enabled": "auto"}}
+    )
+    config, replaced = read_deepspeed_file(str(file))
+    assert replaced == ["gradient_accumulation_steps", "fp16"]
+    trainer = start(plan, deepspeed=config)
+    assert trainer.engine.zero_optimization_stage() == 1
+    assert losses(trainer) == pytest.approx(losses(start(plan)), rel=1e-4)
+
+
+def test_a_layer_that_the_model_lacks_is_refused_with_those_it_has(plan):
+    with pytest.raises(InputError, match=r"no layer named c_attn.*q_proj"):
+        check_plan(replace(plan, lora_targets=("c_attn",)))
+
+
+def test_schedules(plan):
+    rates = {
+        schedule: [
+            replace(plan, schedule=schedule, learning_rate=1).learning_rate_at(step, 20) for step in range(10)
+        ]
+        for schedule in ("epoch-decay", "cooldown")
+    }
+    assert rates["epoch-decay"] == [1] * 5 + [0.85] * 5
+    assert rates["cooldown"] == pytest.approx([1] * 8 + [2 / 3, 1 / 3])
+
+
+def test_validation_takes_whole_questions():
+    questions = [f"Q{index % 20}" for index in range(100)]
+    held = hold_out(questions, 0.25, seed=0)
+    assert sum(held) == 25
+    assert len(set(zip(questions, held, strict=True))) == 20
