@@ -1,0 +1,66 @@
+"""The default loss against the paper's, over several seeds, on answers that `calib generate` has graded.
+
+    python -m benchmarks.losses TRAIN TEST OUT [--losses annealed brier] [--seeds 0 1 2]
+
+Each run is `calib train`'s loop with its default settings, and takes minutes, so this is not among the topics
+of `python -m benchmarks`. Finished runs are kept in OUT, and several processes may fill it side by side.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+from torch import distributed
+
+from calib.models.chat import Chat
+from calib.models.loading import load_tokenizer
+from calib.storage import Location
+from calib.traces.readers import read_traces
+from calib.verbal.dataset import COLUMNS, build_dataset, measure
+from calib.verbal.elicitation import load_elicitation
+from calib.verbal.plan import Plan
+from calib.verbal.trainer import Trainer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def train_and_test(plan: Plan, train: str, test: str, out: Location) -> None:
+    chat = Chat(load_tokenizer(plan.model))
+    elicitation = load_elicitation(chat)
+    training = build_dataset(
+        read_traces([train], required=COLUMNS), chat, elicitation, seed=plan.seed
+    ).training
+    testing = build_dataset(read_traces([test], required=COLUMNS), chat, elicitation, validation=0).training
+    trainer = Trainer(plan, elicitation.scale, training)
+    while trainer.steps_done < trainer.total_steps:
+        print(trainer.step(), flush=True)
+    trainer.export(Path((out / "adapter").path))
+    elicitation.save(out / "adapter")
+    columns = trainer.read(testing)
+    (out / "test.json").write_json({**columns, "correct": [row.correct for row in testing]})
+    (out / "metrics.json").write_json(measure(testing, columns))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("train", "test", "out"):
+        parser.add_argument(name)
+    parser.add_argument("--losses", nargs="+", default=["annealed", "brier"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    os.environ["LOCAL_RANK"] = "0"
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    for loss in arguments.losses:
+        runs = {seed: Location.of(arguments.out) / f"{loss}-{seed}" for seed in arguments.seeds}
+        for seed, out in runs.items():
+            if not (out / "metrics.json").exists():
+                train_and_test(Plan(MODEL, loss=loss, seed=seed), arguments.train, arguments.test, out)
+        results = [(out / "metrics.json").read_json() for out in runs.values()]
+        for name in results[0]:
+            values = [result[name] for result in results]
+            print(f"{loss} {name}: {np.mean(values):.3f} (seeds: {', '.join(f'{v:.3f}' for v in values)})")
+
+
+if __name__ == "__main__":
+    main()
