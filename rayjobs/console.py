@@ -31,9 +31,10 @@ def show(section: Section) -> None:
 
 
 def print_table(block: Table) -> None:
+    if _console().width < 140:
+        block = block.without_intervals()
     table = TerminalTable(title=_printable(block.title), title_justify="left", box=box.SIMPLE_HEAD)
-    for position, name in enumerate(block.columns):
-        numeric = any(isinstance(row[position], int | float) for row in block.rows)
+    for name, numeric in zip(block.columns, block.numeric_columns(), strict=True):
         table.add_column(_printable(name), justify="right" if numeric else "left", overflow="fold")
     for row in block.rows:
         table.add_row(*(_printable(format_cell(cell)) for cell in row))

@@ -17,7 +17,14 @@ from rayjobs.settings.base import JobSettings
 LIBRARIES = ("ray-calib", "ray", "torch", "transformers", "peft", "deepspeed", "vllm", "pyarrow", "numpy")
 OUTPUTS = (
     *("summary.json", "report.html", "report.json", "figures", "tables", "traces", "adapter", "merged"),
-    *("checkpoints", "votes.parquet", "cells.parquet", "calibration.json", "bias_calibration.json", "thresholds.json"),
+    *(
+        "checkpoints",
+        "votes.parquet",
+        "cells.parquet",
+        "calibration.json",
+        "bias_calibration.json",
+        "thresholds.json",
+    ),
 )
 
 

@@ -41,7 +41,7 @@ def _parameter(name: str, field: FieldInfo) -> click.Parameter:
     text = field.description or ""
     if field.is_required():
         text += "  [required]"
-    elif default is not False and default not in (None, "", [], (), {}) or default == 0 and kind is not bool:
+    elif default is not False and default not in (None, "", [], (), {}):
         text += f"  [default: {','.join(map(str, default)) if many else default}]"
     if kind is bool:
         return click.Option(
@@ -81,7 +81,7 @@ def _parse(name: str, field: FieldInfo, typed: Any) -> Any:
 
 def _scalar(kind: Any, text: Any) -> Any:
     """Where the type does not say how to read the text, JSON does; anything else stays text."""
-    if kind is Any or get_origin(kind) is Literal and text not in get_args(kind):
+    if kind is Any or (get_origin(kind) is Literal and text not in get_args(kind)):
         try:
             return json.loads(text.lower() if text in ("True", "False") else text)
         except json.JSONDecodeError:

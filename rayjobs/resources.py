@@ -64,10 +64,21 @@ def model_pool(settings: ClusterSettings, gpus_each: int = 1, *, gpus_taken: int
     return Pool(size, threads=max(1, min(cores.values(), default=1) // each_machine))
 
 
-def light_pool(size: int, *, beside: Pool | None = None) -> Pool:
+def requested(settings: ClusterSettings, gpus_each: int = 1) -> dict[str, Any]:
+    """What `model_pool` will ask for, as far as a dry run can tell without a cluster."""
+    gpus = {
+        "cpu": 0,
+        "gpu": gpus_each,
+        "auto": gpus_each if _declared("GPU") else f"{gpus_each}, if there are any",
+    }
+    workers = settings.workers or (settings.device != "cpu" and _declared("GPU") // gpus_each)
+    return {"workers": workers or "as many as fit", "each_worker": {"CPU": 1, "GPU": gpus[settings.device]}}
+
+
+def light_pool(size: int | None, *, beside: Pool | None = None) -> Pool:
     """Workers without a model. Where `beside` leaves no CPU over, they share rather than wait for ever."""
     spare = capacity("CPU") - (beside.size * beside.cpus if beside else 0)
-    return Pool(max(1, min(size, spare)), cpus=int(spare > 0))
+    return Pool(max(1, min(size or spare, spare)), cpus=int(spare > 0))
 
 
 def await_workers(bundles: list[dict[str, float]], wait_minutes: float) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,6 +126,7 @@ class _Parcels:
 
 def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> ray.data.Dataset:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to bound retries
     dataset = ray.data.from_blocks(_Parcels(tasks))
     context = dataset.context
     context.target_max_block_size = 1  # else a task's output is held back until it ends

@@ -70,7 +70,7 @@ class TraceStore:
                 seen.add(key)
         if extra := len(self._stored.keys() - seen):
             raise InputError(
-                f"{self.folder} holds {extra:,} rows that this run does not ask for; a run can only grow. {fix}"
+                f"{self.folder} holds {extra:,} rows that this run lacks; a run can only grow. {fix}"
             )
         return len(seen)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from calib.models.chat import Message
+from calib.models.chat import Chat, Message
 from calib.traces.schema import Status
 
 TOP_LOGPROBS = 20
@@ -75,10 +75,22 @@ class Engine(Protocol):
     """Safe to call from many threads, whose requests are batched together."""
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        """Start the requests. A row's own failure is a `Completion`; a future raises only if the engine died."""
+        """A row's own failure is a `Completion`; a future raises only if all must stop."""
         ...
 
     def close(self) -> None: ...
+
+
+class TokenEngine(Engine, Protocol):
+    """An engine that holds the model itself, and so can read any token's probability."""
+
+    chat: Chat
+
+    def logprobs(
+        self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool
+    ) -> np.ndarray:
+        """[rows, token_ids] raw log-probabilities of the token after each row; NaN if it is too long."""
+        ...
 
 
 def generate(engine: Engine, requests: Sequence[Request]) -> list[Completion]:

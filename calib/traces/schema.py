@@ -57,7 +57,9 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(values, SCHEMA.field(name).type if name in SCHEMA.names else None)
         position = table.schema.get_field_index(name)
-        table = table.append_column(name, values) if position < 0 else table.set_column(position, name, values)
+        table = (
+            table.append_column(name, values) if position < 0 else table.set_column(position, name, values)
+        )
     return table
 
 

@@ -24,6 +24,10 @@ ConfidenceScale = Annotated[
 ]
 
 
+def digest(values: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
+
+
 class JobSettings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -60,8 +64,7 @@ class JobSettings(BaseModel):
     @property
     def folder(self) -> str:
         """`out`, or a default that the same command finds again and a different one never shares."""
-        digest = hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
-        return self.out or f"runs/{self.job}-{digest[:8]}"
+        return self.out or f"runs/{self.job}-{digest(self.identity())}"
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the results."""

@@ -22,11 +22,15 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(source: str) -> dict[str, Any]:
+def parse_yaml(text: str, source: str) -> Any:
     try:
-        content = yaml.load(Location.of(source).read_text(), _Loader) or {}
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
+
+
+def read_yaml(source: str) -> dict[str, Any]:
+    content = parse_yaml(Location.of(source).read_text(), source) or {}
     if not isinstance(content, dict):
         raise InputError(f"{source} must hold `name: value` lines.")
     return content

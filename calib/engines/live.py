@@ -1,0 +1,50 @@
+"""The work in an engine that holds the model: traces being written, and probabilities being read."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from calib.engines.protocol import Completion, Request
+
+
+@dataclass(eq=False)
+class LiveTrace:
+    request: Request
+    prompt: list[int]
+    max_tokens: int  # the request's, or what the context leaves
+    future: Future[Completion] = field(default_factory=Future)
+    confidence: array = field(default_factory=lambda: array("f"))
+    window_sum: float = 0.0
+
+    def add_confidence(self, value: float) -> None:
+        self.confidence.append(value)
+        if floor := self.request.floor:
+            leaving = self.confidence[-floor.window - 1] if len(self.confidence) > floor.window else 0.0
+            self.window_sum += self.confidence[-1] - leaving
+
+    @property
+    def below_floor(self) -> bool:
+        floor = self.request.floor
+        return bool(
+            floor and len(self.confidence) >= floor.window and self.window_sum < floor.bar * floor.window
+        )
+
+    @property
+    def is_sound(self) -> bool:
+        """Overflowing logits give NaN confidences, and text that means nothing."""
+        return math.isfinite(sum(self.confidence))
+
+
+@dataclass(eq=False)
+class Reading:
+    prompt: Sequence[int]
+    token_ids: tuple[int, ...]
+    use_adapter: bool
+    future: Future[np.ndarray] = field(default_factory=Future)
+
+
+Work = LiveTrace | Reading

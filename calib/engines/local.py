@@ -1,0 +1,125 @@
+"""What vLLM and transformers share: one thread that owns the model, fed by any number of callers."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import numpy as np
+from jinja2 import TemplateError
+
+from calib.engines.live import LiveTrace, Reading, Work
+from calib.engines.protocol import Completion, Request
+from calib.errors import EngineDied, InputError
+from calib.models.chat import Chat
+from calib.traces.schema import Status
+
+THINK = "<think>"
+NOT_FINITE = "The model's logits are not finite. Try another --dtype."
+
+
+class LocalEngine(ABC):
+    """New work joins between steps, so the batch stays full while long traces finish."""
+
+    def __init__(self, chat: Chat, max_length: int, end_tokens: set[int]) -> None:
+        self.chat, self.max_length, self.end_tokens = chat, max_length, end_tokens
+        self.waiting: deque[Work] = deque()
+        self._unfinished: set[Future] = set()
+        self._changed = threading.Condition()
+        self._death: Exception | None = None
+        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        self._thread.start()
+
+    @abstractmethod
+    def step(self) -> None:
+        """Take what fits from `waiting`, and advance everything that is running by one token."""
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
+        prompts: dict[tuple[int, str], list[int]] = {}  # a question's samples share their messages
+        traces = []
+        for request in requests:
+            trace = LiveTrace(request, [], 0)
+            traces.append(trace)
+            try:
+                if (key := (id(request.messages), request.prefill)) not in prompts:
+                    prompts[key] = self.chat.encode(request.messages, request.prefill)
+            except (TemplateError, TypeError, ValueError) as error:
+                trace.future.set_result(Completion(None, status=Status.BAD_ROW, error=str(error)))
+                continue
+            trace.prompt = prompts[key]
+            trace.max_tokens = min(request.sampling.max_tokens, self.max_length - len(trace.prompt))
+            if trace.max_tokens < 1:
+                reason = (
+                    f"The prompt has {len(trace.prompt):,} tokens and the model takes {self.max_length:,}."
+                )
+                trace.future.set_result(Completion(None, status=Status.PROMPT_TOO_LONG, error=reason))
+        self._enqueue([trace for trace in traces if not trace.future.done()])
+        return [trace.future for trace in traces]
+
+    def logprobs(
+        self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool
+    ) -> np.ndarray:
+        readings = {
+            index: Reading(row, tuple(token_ids), use_adapter)
+            for index, row in enumerate(rows)
+            if len(row) < self.max_length
+        }
+        self._enqueue(list(readings.values()))
+        result = np.full((len(rows), len(token_ids)), np.nan, np.float32)
+        for index, reading in readings.items():
+            result[index] = reading.future.result()
+        return result
+
+    def close(self) -> None:
+        self._die(EngineDied("The engine was closed."))
+        self._thread.join()
+
+    def finish(self, trace: LiveTrace, tokens: Sequence[int], reason: str) -> None:
+        if not trace.is_sound:
+            return self.fail(trace, NOT_FINITE)
+        # Special tokens stay, since some models mark their thinking with them.
+        text = self.chat.tokenizer.decode(tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens)
+        for stop in trace.request.sampling.stop:
+            text = text.partition(stop)[0]
+        if self.chat.tokenizer.decode(trace.prompt[-4:]).rstrip().endswith(THINK):
+            text = (
+                f"{THINK}\n{text}"  # opened by the template: without it, cut-off thinking reads as an answer
+            )
+        confidence = np.array(trace.confidence) if trace.request.sampling.token_confidence else None
+        return trace.future.set_result(Completion(text, len(tokens), len(trace.prompt), reason, confidence))
+
+    def fail(self, trace: LiveTrace, reason: str) -> None:
+        trace.future.set_result(Completion(None, status=Status.ENGINE_ERROR, error=reason))
+
+    def _enqueue(self, work: Sequence[Work]) -> None:
+        with self._changed:
+            if self._death:
+                raise self._death
+            for item in work:
+                self._unfinished.add(item.future)
+                item.future.add_done_callback(self._unfinished.discard)
+            self.waiting.extend(work)
+            self._changed.notify()
+
+    def _serve(self) -> None:
+        try:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._unfinished or self._death)
+                if self._death:
+                    break
+                self.step()
+        except InputError as error:
+            self._die(error)
+        except BaseException as error:
+            death = EngineDied(f"{type(error).__name__}: {error}")
+            death.__cause__ = error
+            self._die(death)
+        for future in list(self._unfinished):
+            future.set_exception(self._death)
+
+    def _die(self, death: Exception) -> None:
+        with self._changed:
+            self._death = self._death or death
+            self._changed.notify()

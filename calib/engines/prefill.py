@@ -1,0 +1,66 @@
+"""Putting prompts into cache slots, with what they share computed once."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
+
+import torch
+
+from calib.models.slots import SlotCache, Span, forward
+
+TOKENS_A_PASS = 4096
+PADDING_SHARE = 0.25  # of a pass, beyond which the longer prompts wait for the next
+
+
+class Prefiller:
+    """The cache's last slot keeps the latest shared prefix, for the prompts that come next."""
+
+    def __init__(self, model: Any, cache: SlotCache) -> None:
+        self.model, self.cache = model, cache
+        self.spare = cache.slots - 1
+        self.prefix: Sequence[int] = []
+
+    def fill(self, prompts: Sequence[Sequence[int]], first_slot: int) -> list[int]:
+        """Store all but the last token of each prompt. Returns the prompts' indices in the order of slots."""
+        firsts: dict[tuple[int, ...], int] = {}
+        for index, prompt in enumerate(prompts):
+            firsts.setdefault(tuple(prompt), index)
+        distinct = sorted(firsts, key=len)
+        shared = self._store_prefix(commonprefix([prompt[:-1] for prompt in distinct]))
+        slots = {prompt: first_slot + offset for offset, prompt in enumerate(distinct)}
+        for slot in slots.values():
+            self.cache.move(self.spare, slot, shared)
+        self._run([prompt[shared:-1] for prompt in distinct], shared, first_slot)
+        order = [firsts[prompt] for prompt in distinct]
+        for index in sorted(set(range(len(prompts))) - set(order)):
+            self.cache.move(slots[tuple(prompts[index])], first_slot + len(order), len(prompts[index]) - 1)
+            order.append(index)
+        return order
+
+    def _store_prefix(self, prefix: Any) -> int:
+        kept = len(commonprefix([tuple(self.prefix), prefix]))
+        self._run([prefix[kept:]], kept, self.spare)
+        self.prefix = prefix
+        return len(prefix)
+
+    def _run(self, rows: Sequence[Sequence[int]], start: int, first_slot: int) -> None:
+        """Run rows of rising length into neighbouring slots, in passes with little padding."""
+        while rows:
+            count, real = 1, len(rows[0])
+            for row in rows[1:]:
+                padded = (count + 1) * len(row)
+                if padded > TOKENS_A_PASS or padded - real - len(row) > PADDING_SHARE * max(padded, 256):
+                    break
+                count, real = count + 1, real + len(row)
+            for offset in range(0, len(rows[count - 1]), TOKENS_A_PASS):
+                self._pass(
+                    [row[offset : offset + TOKENS_A_PASS] for row in rows[:count]], start + offset, first_slot
+                )
+            rows, first_slot = rows[count:], first_slot + count
+
+    def _pass(self, rows: Sequence[Sequence[int]], start: int, first_slot: int) -> None:
+        # Padding is stored past its row's end, where nothing reads it before the answer overwrites it.
+        width, device = len(rows[-1]), self.model.device
+        tokens = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
+        span = Span.starting_at([start] * len(rows), width, device, first_slot)
+        forward(self.model, self.cache, tokens, span, logits_to_keep=1)

@@ -1,0 +1,42 @@
+"""Choosing tokens from logits, and their confidence."""
+
+import torch
+from torch import Tensor
+
+from calib.engines.protocol import TOP_LOGPROBS, Sampling
+
+# A nucleus nearly always lies within this many tokens, which saves sorting the vocabulary.
+CANDIDATES = 256
+
+
+def token_confidence(logits: Tensor) -> Tensor:
+    """[row]: minus the mean of the largest raw log-probabilities."""
+    return logits.logsumexp(dim=-1) - logits.topk(TOP_LOGPROBS, sorted=False).values.mean(dim=-1)
+
+
+def choose_tokens(logits: Tensor, sampling: Sampling, uniform: Tensor) -> Tensor:
+    """[row] tokens, drawn by inverting the distribution at each row's own `uniform` number in [0, 1)."""
+    if not sampling.temperature:
+        return logits.argmax(dim=-1)
+    probabilities = (logits / sampling.temperature).softmax(dim=-1)
+    if sampling.top_p == 1 and not sampling.top_k:
+        cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)
+        return _invert(cumulative, uniform * cumulative[:, -1])
+    return _choose_truncated(probabilities, sampling, uniform, sampling.top_k or CANDIDATES)
+
+
+def _choose_truncated(probabilities: Tensor, sampling: Sampling, uniform: Tensor, count: int) -> Tensor:
+    vocabulary = probabilities.shape[1]
+    top = probabilities.topk(min(count, vocabulary))
+    cumulative = top.values.cumsum(dim=-1, dtype=torch.float64)
+    # top-p applies to what top-k leaves.
+    wanted = sampling.top_p * (cumulative[:, -1] if sampling.top_k else torch.ones_like(uniform))
+    nucleus = cumulative.gather(1, _invert(cumulative, wanted, right=False)[:, None])[:, 0]
+    tokens = top.indices.gather(1, _invert(cumulative, uniform * nucleus)[:, None])[:, 0]
+    if count < vocabulary and (wide := nucleus < wanted).any():
+        tokens[wide] = _choose_truncated(probabilities[wide], sampling, uniform[wide], count * 16)
+    return tokens
+
+
+def _invert(cumulative: Tensor, mass: Tensor, right: bool = True) -> Tensor:
+    return torch.searchsorted(cumulative, mass[:, None], right=right)[:, 0].clamp(max=cumulative.shape[1] - 1)

@@ -1,0 +1,199 @@
+"""transformers with continuous batching: a finished row's slot goes to the next prompt."""
+
+import random
+from array import array
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby, takewhile
+
+import psutil
+import torch
+
+from calib.engines.live import LiveTrace, Reading
+from calib.engines.local import NOT_FINITE, LocalEngine
+from calib.engines.prefill import Prefiller
+from calib.engines.protocol import EngineConfig
+from calib.engines.sampler import choose_tokens, token_confidence
+from calib.errors import InputError
+from calib.models.chat import Chat
+from calib.models.loading import load_model, load_tokenizer, local_copy
+from calib.models.packing import PackedModel
+from calib.models.slots import SlotCache, Span, forward, share_key_heads
+
+CAPACITY_STEP = 64
+DEFAULT_LENGTH = 32_768  # for a model that states none
+
+
+@dataclass
+class Row:
+    trace: LiveTrace
+    random: random.Random
+    tokens: array = field(default_factory=lambda: array("i"))
+
+
+class TransformersEngine(LocalEngine):
+    def __init__(self, config: EngineConfig) -> None:
+        if config.tensor_parallel > 1:
+            raise InputError("--tensor-parallel needs vLLM. Install the `gpu` extra, or set it to 1.")
+        trust = config.trust_remote_code
+        self.model = load_model(
+            config.model, dtype=config.dtype, trust_remote_code=trust, **config.engine_args
+        )
+        tokenizer = load_tokenizer(config.model, trust_remote_code=trust)
+        ends = self.model.generation_config.eos_token_id
+        end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        self.text_config = self.model.config.get_text_config()
+        context = getattr(self.text_config, "max_position_embeddings", DEFAULT_LENGTH)
+        share_key_heads(self.model)
+        self.has_adapter = config.adapter is not None
+        if config.adapter:
+            from peft import PeftModel
+
+            self.model = PeftModel.from_pretrained(self.model, local_copy(config.adapter)).eval()
+        self.max_batch = config.max_batch
+        self.rows: list[Row] = []  # row i lives in slot i
+        self.queue: list[LiveTrace] = []
+        self.prefiller = Prefiller(self.model, SlotCache(1, 0))
+        self.use_adapter = False
+        super().__init__(
+            Chat(tokenizer, config.template_args), min(config.max_length or context, context), end_tokens
+        )
+
+    @torch.inference_mode()
+    def step(self) -> None:
+        arrived = [self.waiting.popleft() for _ in range(len(self.waiting))]
+        self.queue += [work for work in arrived if isinstance(work, LiveTrace)]
+        self._read([work for work in arrived if isinstance(work, Reading)])
+        if self.queue and not self.rows:
+            self._prepare_cache()
+        with self._weights(self.use_adapter):
+            self._admit()
+            if self.rows:
+                self._decode()
+
+    @cached_property
+    def packed(self) -> PackedModel:
+        return PackedModel(self.model)
+
+    @cached_property
+    def cache_tokens(self) -> int:
+        """How many tokens' keys and values fit in a safe share of the free memory."""
+        on_gpu = self.model.device.type == "cuda"
+        free = torch.cuda.mem_get_info()[0] * 0.6 if on_gpu else psutil.virtual_memory().available * 0.25
+        return int(free // self._probe_cache())
+
+    def _probe_cache(self) -> int:
+        """The bytes that a token takes. Refuses a model whose layers need more than keys and values."""
+        tokens, cache = torch.arange(1, 9, device=self.model.device)[None], SlotCache(1, 7)
+        expected = self.model(tokens[:, :7]).logits[0, -1].float()
+        try:
+            for start, end in ((0, 6), (6, 7)):
+                span = Span.starting_at([start], end - start, tokens.device)
+                found = forward(self.model, cache, tokens[:, start:end], span).logits[0, -1].float()
+            agrees = bool((found - expected).std() <= 0.1 * expected.std())
+        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
+            agrees = False
+        if not agrees or getattr(self.text_config, "attention_chunk_size", None):
+            kind = self.text_config.model_type
+            raise InputError(
+                f"The transformers engine cannot generate with {kind} models. Use --engine vllm."
+            )
+        return sum(buffer.nbytes for pair in cache.buffers.values() for buffer in pair) // 8
+
+    def _weights(self, use_adapter: bool) -> AbstractContextManager:
+        return self.model.disable_adapter() if self.has_adapter and not use_adapter else nullcontext()
+
+    def _read(self, readings: list[Reading]) -> None:
+        for (token_ids, use_adapter), alike in groupby(readings, lambda r: (r.token_ids, r.use_adapter)):
+            group = list(alike)
+            with self._weights(use_adapter):
+                logprobs = self.packed.logprobs([reading.prompt for reading in group], token_ids).numpy()
+            for reading, values in zip(group, logprobs, strict=True):
+                reading.future.set_result(values)
+
+    def _prepare_cache(self) -> None:
+        """With nothing running, shape the cache for the prompts that are next."""
+        longest = max(map(_length, self.queue[: 4 * self.max_batch]))
+        capacity = -(-longest // CAPACITY_STEP) * CAPACITY_STEP + CAPACITY_STEP
+        slots = max(1, min(self.max_batch, self.cache_tokens // capacity - 1)) + 1
+        cache = self.prefiller.cache
+        if longest > cache.capacity or slots > cache.slots:
+            self.prefiller = Prefiller(self.model, SlotCache(slots, capacity))
+        if self.queue[0].request.use_adapter != self.use_adapter:
+            self.use_adapter, self.prefiller.prefix = not self.use_adapter, []
+
+    def _admit(self) -> None:
+        cache = self.prefiller.cache
+        free = cache.slots - 1 - len(self.rows)
+        if free < min(
+            len(self.queue), cache.slots // 4
+        ):  # a pass for one or two prompts costs as much as a step
+            return
+        # Stopping at the first that does not fit lets the batch drain, so that it is not kept waiting.
+        traces = list(
+            takewhile(
+                lambda trace: (
+                    _length(trace) <= cache.capacity and trace.request.use_adapter == self.use_adapter
+                ),
+                self.queue[:free],
+            )
+        )
+        if traces:
+            del self.queue[: len(traces)]
+            order = self.prefiller.fill([trace.prompt for trace in traces], len(self.rows))
+            self.rows += [Row(traces[index], random.Random(traces[index].request.seed)) for index in order]
+
+    def _decode(self) -> None:
+        device, cache = self.model.device, self.prefiller.cache
+        last = torch.tensor([[(row.tokens or row.trace.prompt)[-1]] for row in self.rows], device=device)
+        span = Span.starting_at([_position(row) for row in self.rows], 1, device)
+        logits = forward(self.model, cache, last, span).logits[:, -1].float()
+        sound = logits.amax(dim=-1).isfinite().tolist()
+        self._sample(logits)
+        for slot in reversed(range(len(self.rows))):
+            row = self.rows[slot]
+            if not sound[slot]:
+                self.fail(row.trace, NOT_FINITE)
+            elif reason := self._finish_reason(row):
+                self.finish(row.trace, row.tokens.tolist(), reason)
+            else:
+                continue
+            if (moved := self.rows.pop()) is not row:
+                self.rows[slot] = moved
+                cache.move(len(self.rows), slot, _position(moved))
+
+    def _sample(self, logits: torch.Tensor) -> None:
+        for sampling in {row.trace.request.sampling for row in self.rows}:
+            slots = [slot for slot, row in enumerate(self.rows) if row.trace.request.sampling == sampling]
+            rows = [self.rows[slot] for slot in slots]
+            chosen = logits if len(slots) == len(logits) else logits[slots]
+            uniform = torch.tensor(
+                [row.random.random() for row in rows], dtype=torch.float64, device=logits.device
+            )
+            for row, token in zip(rows, choose_tokens(chosen, sampling, uniform).tolist(), strict=True):
+                row.tokens.append(token)
+            if sampling.token_confidence:
+                for row, value in zip(rows, token_confidence(chosen).tolist(), strict=True):
+                    row.trace.add_confidence(value)
+
+    def _finish_reason(self, row: Row) -> str | None:
+        if row.tokens[-1] in self.end_tokens:
+            return "stop"
+        if stops := row.trace.request.sampling.stop:
+            longest = max(len(stop.encode()) for stop in stops)  # a token is at least one byte
+            tail = self.chat.tokenizer.decode(row.tokens[-longest:].tolist())
+            if any(stop in tail for stop in stops):
+                return "stop"
+        if len(row.tokens) == row.trace.max_tokens:
+            return "length"
+        return "low_confidence" if row.trace.below_floor else None
+
+
+def _length(trace: LiveTrace) -> int:
+    return len(trace.prompt) + trace.max_tokens
+
+
+def _position(row: Row) -> int:
+    """Of the row's last token, which is not yet in the cache."""
+    return len(row.trace.prompt) + len(row.tokens) - 1

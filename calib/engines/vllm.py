@@ -1,0 +1,169 @@
+"""vLLM, stepped from one thread, with each token's log-probabilities reduced to one number as they come."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from calib.engines.live import LiveTrace, Reading, Work
+from calib.engines.local import LocalEngine
+from calib.engines.protocol import TOP_LOGPROBS, EngineConfig
+from calib.errors import InputError
+from calib.models.chat import Chat
+from calib.models.loading import ADAPTER_CONFIG, load_tokenizer, local_copy
+
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM accepts as a maximum
+MOST_LEVELS = 128
+
+ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
+CPU_ENVIRONMENT = {
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+}
+
+
+def start_llm(config: EngineConfig) -> Any:
+    """A bare `vllm.LLM` for this configuration."""
+    on_cpu = not torch.cuda.is_available()
+    for name, value in (ENVIRONMENT | (CPU_ENVIRONMENT if on_cpu else {})).items():
+        os.environ.setdefault(name, value)
+    from vllm import LLM
+
+    arguments: dict[str, Any] = {
+        "dtype": config.dtype,
+        "max_model_len": config.max_length or -1,  # -1: as much of the model's context as fits
+        "max_num_seqs": config.max_batch,
+        "trust_remote_code": config.trust_remote_code,
+        "enable_prefix_caching": True,
+        "generation_config": "vllm",  # the job's sampling settings, not the checkpoint's
+        "max_logprobs": MOST_LEVELS,
+        "use_tqdm_on_load": False,
+    }
+    if config.tensor_parallel > 1:  # the actor holds its GPUs, so vLLM must not ask Ray for more
+        arguments |= {"tensor_parallel_size": config.tensor_parallel, "distributed_executor_backend": "mp"}
+    if config.adapter:
+        rank = json.loads(Path(local_copy(config.adapter), ADAPTER_CONFIG).read_text())["r"]
+        arguments |= {"enable_lora": True, "max_lora_rank": min(r for r in LORA_RANKS if r >= rank)}
+    if on_cpu:  # seeded requests crash the CPU build's chunked prefill
+        arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
+    try:
+        return LLM(
+            local_copy(config.model), **arguments | config.engine_args | {"logprobs_mode": "raw_logprobs"}
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"vLLM refused {config.model} with these settings: {error}") from error
+
+
+class VllmEngine(LocalEngine):
+    def __init__(self, config: EngineConfig) -> None:
+        self.llm = start_llm(config)
+        from vllm.lora.request import LoRARequest
+
+        self.core = self.llm.llm_engine
+        self.lora = LoRARequest("calib", 1, local_copy(config.adapter)) if config.adapter else None
+        self.running: dict[str, Work] = {}
+        self.last_kind: str | None = None
+        self.ids = map(str, itertools.count())
+        tokenizer = load_tokenizer(config.model, trust_remote_code=config.trust_remote_code)
+        super().__init__(Chat(tokenizer, config.template_args), self.core.model_config.max_model_len, set())
+
+    def step(self) -> None:
+        while self.waiting and not self._clashes(self.waiting[0]):
+            self._add(self.waiting.popleft())
+        for output in self.core.step():
+            if work := self.running.get(output.request_id):
+                self._advance(output.request_id, work, output.outputs[0])
+
+    def close(self) -> None:
+        super().close()
+        self.core.engine_core.shutdown()
+
+    def _clashes(self, work: Work) -> bool:
+        """In one batch with a request for chosen tokens, a request for the top 20 gets the wrong values."""
+        kind = _logprob_kind(work)
+        if kind and kind != self.last_kind and any(map(_logprob_kind, self.running.values())):
+            return True
+        self.last_kind = kind or self.last_kind
+        return False
+
+    def _add(self, work: Work) -> None:
+        use_adapter = work.use_adapter if isinstance(work, Reading) else work.request.use_adapter
+        request_id = next(self.ids)
+        self.core.add_request(
+            request_id,
+            self.core.renderer.render_cmpl([{"prompt_token_ids": list(work.prompt)}])[0],
+            _parameters(work),
+            lora_request=self.lora if use_adapter else None,
+        )
+        self.running[request_id] = work
+
+    def _advance(self, request_id: str, work: Work, output: Any) -> None:
+        if isinstance(work, Reading):
+            del self.running[request_id]
+            found = dict(zip(output.logprobs.token_ids, output.logprobs.logprobs, strict=True))
+            work.future.set_result(np.array([found.get(token, np.nan) for token in work.token_ids]))
+            return
+        if work.request.sampling.token_confidence:
+            _drain(output.logprobs, work)
+        reason = output.finish_reason
+        if reason is None and work.below_floor:
+            self.core.abort_request([request_id])
+            reason = "low_confidence"
+        if reason is None:
+            return
+        del self.running[request_id]
+        if reason not in ("stop", "length", "low_confidence"):
+            self.fail(work, f"vLLM ended the request: {reason}")
+            return
+        if reason == "stop" and not isinstance(output.stop_reason, str):
+            self.end_tokens.add(output.token_ids[-1])
+        self.finish(work, output.token_ids, reason)
+
+
+def _logprob_kind(work: Work) -> str | None:
+    if isinstance(work, Reading):
+        return "chosen"
+    return "top" if work.request.sampling.token_confidence else None
+
+
+def _parameters(work: Work) -> Any:
+    from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+    if isinstance(work, Reading):
+        return SamplingParams(
+            max_tokens=1,
+            temperature=0,
+            logprobs=len(work.token_ids),
+            logprob_token_ids=list(work.token_ids),
+            flat_logprobs=True,
+            detokenize=False,
+        )
+    sampling = work.request.sampling
+    return SamplingParams(
+        max_tokens=work.max_tokens,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        seed=work.request.seed if sampling.temperature else None,
+        stop=list(sampling.stop),
+        detokenize=bool(sampling.stop),
+        logprobs=TOP_LOGPROBS if sampling.token_confidence else None,
+        flat_logprobs=True,
+        output_kind=RequestOutputKind.CUMULATIVE
+        if sampling.token_confidence
+        else RequestOutputKind.FINAL_ONLY,
+    )
+
+
+def _drain(flat: Any, trace: LiveTrace) -> None:
+    """Empty vLLM's own lists, which would otherwise keep 1.9 KB a token until the trace ends."""
+    for start in flat.start_indices:
+        # The sampled token comes first, and again among the top 20 if it is one of them.
+        trace.add_confidence(-sum(flat.logprobs[start + 1 : start + 1 + TOP_LOGPROBS]) / TOP_LOGPROBS)
+    for values in vars(flat).values():
+        values.clear()

@@ -1,0 +1,44 @@
+"""Rows to be sampled, and the same rows with their completions."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from calib.engines.protocol import Completion
+from calib.questions.loading import QuestionSet
+from calib.traces.schema import Status, with_columns
+
+ROWS_A_BATCH = 4096
+NO_QUESTION = Completion(None, status=Status.BAD_ROW, error="The row has no question.")
+
+
+def sample_rows(model: str, sets: Sequence[QuestionSet], samples: int) -> Iterator[pa.Table]:
+    """One row for each sample of each question, in batches of whole questions."""
+    size = max(1, ROWS_A_BATCH // samples)
+    for name, grader, table in sets:
+        for start in range(0, len(table), size):
+            questions = table.slice(start, size)
+            rows = questions.take(np.arange(len(questions)).repeat(samples))
+            yield with_columns(
+                rows,
+                model=[model] * len(rows),
+                dataset=[name] * len(rows),
+                sample=np.tile(np.arange(samples), len(questions)),
+                grader=[grader] * len(rows),
+            )
+
+
+def with_completions(rows: pa.Table, completions: Sequence[Completion]) -> pa.Table:
+    rows = with_columns(
+        rows,
+        response=[completion.text for completion in completions],
+        num_tokens=[completion.num_tokens for completion in completions],
+        prompt_tokens=pa.array([completion.prompt_tokens for completion in completions], pa.int64()),
+        finish_reason=[completion.finish_reason for completion in completions],
+        status=[str(completion.status) for completion in completions],
+        error=pa.array([completion.error for completion in completions], pa.string()),
+    )
+    confidences = [completion.token_confidence for completion in completions]
+    has_confidences = any(values is not None for values in confidences)
+    return with_columns(rows, token_confidence=confidences) if has_confidences else rows

@@ -1,0 +1,117 @@
+"""`generate`: questions stream through model actors and grading actors into traces."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calib.errors import InputError
+from calib.grading.grader import check_gold
+from calib.questions.loading import QuestionSet, load_questions
+from calib.sampling.asking import Asking
+from calib.sampling.rows import sample_rows
+from calib.sampling.stopping import EVIDENCE, Stopping, savings
+from calib.traces.schema import Status
+from calib.voting.stopping import Adaptive, DeepConf
+from rayjobs.engines import Work, adapter_digest, engine_config, engine_pool, engine_step, rows_per_task
+from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.grading import Grading
+from rayjobs.prompting import reasoning_prompt, sampling, verbal_plan
+from rayjobs.resources import requested
+from rayjobs.settings.generate import GenerateSettings
+from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.store import TraceStore
+from rayjobs.traces_summary import finish_traces
+
+# An adaptive rule keeps about this many samples of a question in flight.
+SAMPLES_IN_FLIGHT = 4
+
+
+def run(settings: GenerateSettings) -> Outcome:
+    sets = _question_sets(settings)
+    config = engine_config(settings)
+    grading = Grading.check(settings, {found.grader for found in sets}, settings.exact_answers)
+    work: Work
+    if settings.mode == "verbal":
+        plan = verbal_plan(settings, config)
+        prompt, work = asdict(plan.prompt), plan.sample
+    else:
+        reasoning = reasoning_prompt(settings)
+        asking = Asking(reasoning.messages, sampling(settings), "", settings.seed, config.adapter is not None)
+        prompt, work = asdict(reasoning), asking.sample
+    if settings.stop == "deepconf" and config.engine == "openai":
+        raise InputError(
+            "--stop deepconf ends traces as they are written, which a server cannot. Use adaptive."
+        )
+    if settings.dry_run:
+        samples = settings.samples * sum(len(found.table) for found in sets)
+        return planned(settings, samples=samples, resources=requested(settings, config.tensor_parallel))
+
+    resolved = {"prompt_text": prompt, **grading.resolved, **adapter_digest(config)}
+    with open_folder(settings, resolved) as folder:
+        store = TraceStore(folder.location)
+        rows = partial(sample_rows, settings.model, sets, settings.samples)
+        total = store.check(rows())
+        size = rows_per_task(settings.max_tokens)
+        _grade_again(store, grading, size, total)
+        tasks = missing_tasks(store, rows, size)
+        if settings.stop:
+            stopping = _stopping(settings, asking)
+            work, size = stopping.sample, SAMPLES_IN_FLIGHT
+
+            def tasks() -> Iterator[pa.Table]:
+                stored = store.read(["dataset", "question_id", *EVIDENCE])
+                return stopping.tasks(sample_rows(settings.model, sets, 1), stored)
+
+        def model_step(gpus_taken: int) -> Step:
+            return engine_step(
+                "Generate", config, engine_pool(config, settings, gpus_taken=gpus_taken), work, size
+            )
+
+        run_stage(store, tasks, lambda: grading.after(model_step, store, size), total, settings.wait_minutes)
+        extra = {}
+        if settings.stop:
+            drawn = store.read(["dataset", "question_id", "num_tokens", "finish_reason"])
+            extra["stopping"] = savings(drawn, settings.samples)
+        return finish_traces(folder, store, settings.max_failed, "Generated answers", **extra)
+
+
+def _question_sets(settings: GenerateSettings) -> list[QuestionSet]:
+    sets = []
+    for source in settings.dataset:
+        found = load_questions(
+            source, split=settings.split, limit=settings.limit, seed=settings.seed, rename=settings.column
+        )
+        sets.append(found._replace(grader=settings.grader or found.grader))
+        check_gold(found.table, sets[-1].grader, source)
+    name, count = Counter(found.name for found in sets).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"Two of the data sets are named {name}. Pass each once, or rename one file.")
+    return sets
+
+
+def _stopping(settings: GenerateSettings, asking: Asking) -> Stopping:
+    if settings.stop == "adaptive":
+        return Stopping(asking, partial(Adaptive, settings.samples, settings.consensus), settings.window)
+    options = settings.keep_pct, settings.consensus, settings.warm_up, settings.window
+    return Stopping(asking, partial(DeepConf, settings.samples, *options), settings.window)
+
+
+def _grade_again(store: TraceStore, grading: Grading, size: int, total: int) -> None:
+    """Answers whose grading failed are already paid for, so they are not generated again."""
+
+    def rows() -> Iterator[pa.Table]:
+        return (piece.filter(pc.field("status") == Status.GRADER_ERROR) for piece in store.failures())
+
+    settings = grading.settings
+    tasks = missing_tasks(store, rows, size)
+    run_stage(
+        store,
+        tasks,
+        lambda: [grading.step(store, size, settings.grader_workers)],
+        total,
+        settings.wait_minutes,
+    )

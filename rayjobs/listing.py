@@ -1,0 +1,37 @@
+"""`calib list`: what can be asked for by name."""
+
+import click
+
+from calib.questions.benchmarks import BENCHMARKS
+from calib.report.blocks import Cell, Table
+from calib.voting.presets import PRESETS
+from rayjobs.console import print_table
+from rayjobs.recipe import SHIPPED
+from rayjobs.settings.loading import read_yaml
+
+
+@click.command("list")
+def command() -> None:
+    """Show the benchmarks, presets and recipes."""
+    listings: dict[str, tuple[list[str], list[list[Cell]]]] = {
+        "Benchmarks (--dataset)": (
+            ["Name", "Splits", "Grader", "About"],
+            [
+                [name, ", ".join(found.splits), found.grader, found.about]
+                for name, found in BENCHMARKS.items()
+            ],
+        ),
+        "Presets (--preset)": (
+            ["Name", "Model", "Most tokens", "GPUs"],
+            [
+                [name, preset.model, preset.max_tokens, preset.tensor_parallel]
+                for name, preset in PRESETS.items()
+            ],
+        ),
+        "Recipes (calib run)": (
+            ["Name", "About"],
+            [[name, read_yaml(file)["description"]] for name, file in SHIPPED.items()],
+        ),
+    }
+    for title, (columns, rows) in listings.items():
+        print_table(Table("", title, columns, rows))
