@@ -1,0 +1,114 @@
+"""Keys and values for rows of different lengths, and a model's pass over them.
+
+A token is stored at its own position in its row's slot, and attends only to positions up to its own.
+Rejected tokens therefore need no rollback: they are masked until they are overwritten.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, Cache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a pass's tokens lie: in neighbouring slots, one for each row."""
+
+    first_slot: int
+    positions: Tensor  # [row, token]; negative for padding
+    end: int  # past the largest position, known here without waiting for the device
+
+    @classmethod
+    def starting_at(cls, starts: list[int], width: int, device: torch.device, first_slot: int = 0) -> "Span":
+        positions = torch.tensor(starts)[:, None] + torch.arange(width)
+        return cls(first_slot, positions.to(device), max(starts) + width)
+
+
+class SlotCache(Cache):
+    def __init__(self, slots: int, capacity: int) -> None:
+        super().__init__(layers=[])
+        self.slots, self.capacity = slots, capacity
+        self.buffers: dict[int, list[Tensor]] = {}  # by layer: keys and values, [slot, head, position, dim]
+
+    def aim(self, span: Span) -> None:
+        """Choose where the next updates are written."""
+        self.span = span
+        self.rows = slice(span.first_slot, span.first_slot + len(span.positions))
+        # Padding goes to a spare last position, which is never read.
+        self.index = span.positions.where(span.positions >= 0, self.capacity)[:, None, :, None]
+
+    def update(
+        self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor]:
+        if layer_idx not in self.buffers:
+            self.buffers[layer_idx] = [
+                new.new_zeros(self.slots, new.shape[1], self.capacity + 1, new.shape[3])
+                for new in (keys, values)
+            ]
+        all_keys, all_values = (
+            buffer[self.rows].scatter_(2, self.index.expand_as(new), new)[:, :, : self.span.end]
+            for buffer, new in zip(self.buffers[layer_idx], (keys, values), strict=True)
+        )
+        return all_keys, all_values
+
+    def move(self, source: int, target: int, length: int) -> None:
+        for buffers in self.buffers.values():
+            for buffer in buffers:
+                buffer[target, :, :length] = buffer[source, :, :length]
+
+
+def forward(
+    model: Any, cache: SlotCache, tokens: Tensor, span: Span, *, causal: bool = True, **options: Any
+) -> Any:
+    """Run `tokens` after what the cache holds before them. Unless `causal`, they all see each other."""
+    cache.aim(span)
+    positions = span.positions.clamp(min=0)
+    horizon = positions if causal else positions[:, -1:].expand_as(positions)
+    behind = horizon[:, None, :, None] - torch.arange(span.end, device=positions.device)
+
+    def additive(hidden: Tensor) -> Tensor:
+        return hidden.to(model.dtype) * torch.finfo(model.dtype).min
+
+    # transformers takes a 4D mask as it is, so a sliding window has to be part of it.
+    mask: Tensor | dict[str, Tensor] = additive(behind < 0)
+    if window := getattr(model.config, "sliding_window", None):
+        sliding = additive((behind < 0) | (behind >= window))
+        by_layer = {"full_attention": additive(behind < 0), "sliding_attention": sliding}
+        mask = by_layer if getattr(model.config, "layer_types", None) else sliding
+    return model(
+        input_ids=tokens,
+        attention_mask=mask,
+        position_ids=positions,
+        past_key_values=cache,
+        use_cache=True,
+        **options,
+    )
+
+
+def share_key_heads(model: Any) -> None:
+    """Under a mask, transformers copies the cache for each query head of a group. This avoids the copies."""
+    if model.config._attn_implementation == "sdpa":
+        AttentionInterface.register("grouped_sdpa", _grouped_attention)
+        AttentionMaskInterface.register("grouped_sdpa", sdpa_mask)
+        model.set_attn_implementation("grouped_sdpa")
+
+
+def _grouped_attention(
+    module: Any, query: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    if attention_mask is None:
+        return sdpa_attention_forward(module, query, keys, values, None, **options)
+    rows, heads, tokens, dim = query.shape
+    # A group's query heads become further queries of their one key head.
+    output = torch.nn.functional.scaled_dot_product_attention(
+        query.reshape(rows, keys.shape[1], -1, dim),
+        keys,
+        values,
+        attention_mask.repeat(1, 1, heads // keys.shape[1], 1),
+        scale=options.get("scaling"),
+    )
+    return output.reshape(rows, heads, tokens, -1).transpose(1, 2).contiguous(), None

@@ -1,0 +1,45 @@
+"""Drawing tokens, and the rule that makes accepted drafts follow the target's distribution.
+
+All chance comes in as uniform numbers from each row's own generator, so a row's draws do not depend
+on its batch.
+"""
+
+import torch
+from torch import Tensor
+
+GREEDY_BELOW = 1e-5
+
+
+def distribution(logits: Tensor, temperature: float) -> Tensor:
+    if temperature < GREEDY_BELOW:
+        return torch.zeros_like(logits, dtype=torch.float32).scatter_(
+            -1, logits.argmax(-1, keepdim=True), 1.0
+        )
+    return (logits.float() / temperature).softmax(-1)
+
+
+def sample(weights: Tensor, uniform: Tensor) -> Tensor:
+    """One token for each row of `weights`, which need not sum to 1."""
+    # In float32 the running sum would swallow the tail of a large vocabulary.
+    running = weights.cumsum(-1, dtype=torch.float64)
+    tokens = torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)
+    return tokens[:, 0].clamp(max=weights.shape[-1] - 1)
+
+
+def verify(
+    target: Tensor, draft: Tensor, tokens: Tensor, lengths: Tensor, uniform: Tensor
+) -> tuple[Tensor, Tensor]:
+    """How many of each row's first `lengths` tokens are accepted, and the target's token after those.
+
+    `tokens` is [row, k]; the distributions are [row, k + 1, token] and [row, at least max(k, 1), token];
+    `uniform` is [row, more than k].
+    """
+    rows, width = torch.arange(len(tokens), device=tokens.device), tokens.shape[1]
+    p, q = (each[:, :width].gather(-1, tokens[..., None])[..., 0] for each in (target, draft))
+    passes = (uniform[:, :width] * q < p) & (torch.arange(width, device=tokens.device) < lengths[:, None])
+    accepted = passes.cumprod(-1).sum(-1)
+    following = target[rows, accepted]
+    residual = (following - draft[rows, accepted.clamp(max=draft.shape[1] - 1)]).clamp(min=0)
+    # Rounding can reject a token where the distributions are equal, which leaves no residual.
+    rejected = (accepted < lengths) & (residual.sum(-1) > 0)
+    return accepted, sample(residual.where(rejected[:, None], following), uniform[:, -1])

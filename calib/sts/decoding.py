@@ -1,0 +1,190 @@
+"""Lossless speculative decoding. Rows join the batch as others finish."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from calib.errors import JobError
+from calib.models.slots import SlotCache, Span, forward, share_key_heads
+from calib.sts.acceptance import distribution, sample, verify
+from calib.sts.calibration import Calibration, cut_lengths
+from calib.sts.drafters import Drafter
+
+PREFILL_TOKENS = 8192
+# Not cuDNN's, which plans anew for every length.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int = 256
+    temperature: float = 1.0
+    batch_size: int = 32
+    threshold: float = 0.0
+    calibration: Calibration | None = None
+
+
+@dataclass
+class Round:
+    draft: list[int]  # what the target verified
+    logits: list[float]  # raw, and cut after an accepted end token
+    accepted: int
+    gained: int  # before the token limit trims the answer
+
+
+@dataclass
+class Answer:
+    index: int  # of its prompt
+    prompt: list[int]
+    random: np.random.Generator
+    tokens: list[int] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+    finish_reason: str | None = None
+
+    @property
+    def anchor_position(self) -> int:
+        return len(self.prompt) + len(self.tokens) - 1
+
+
+class SpeculativeDecoder:
+    def __init__(
+        self, target: Any, drafter: Drafter, stop_tokens: Collection[int], decoding: Decoding
+    ) -> None:
+        self.target, self.drafter, self.stop_tokens, self.decoding = target, drafter, stop_tokens, decoding
+        self.calibration = decoding.calibration or Calibration.identity(drafter.block_size)
+        self.device = target.device
+        share_key_heads(target)
+
+    def generate(self, prompts: Sequence[list[int]], seeds: Sequence[int]) -> list[Answer]:
+        """An answer to each prompt, in their order."""
+        return sorted(self.stream(prompts, seeds), key=lambda answer: answer.index)
+
+    @torch.inference_mode()
+    def stream(self, prompts: Sequence[list[int]], seeds: Sequence[int]) -> Iterator[Answer]:
+        """The answers as they finish. A decoder runs one stream at a time."""
+        answers = [Answer(i, prompt, np.random.default_rng(seeds[i])) for i, prompt in enumerate(prompts)]
+        waiting = deque(sorted(answers, key=lambda answer: -len(answer.prompt)))
+        slots = min(self.decoding.batch_size, len(answers))
+        capacity = max(map(len, prompts), default=0) + self.decoding.max_tokens + self.drafter.block_size
+        self.target_cache, self.draft_cache = SlotCache(slots, capacity), SlotCache(slots, capacity)
+        running: list[Answer] = []  # in the order of their slots
+        while waiting or running:
+            free = slots - len(running)
+            with sdpa_kernel(ATTENTION_KERNELS):
+                # A pass over prompts holds up every row, so it waits until it can fill several slots.
+                if waiting and free >= min(len(waiting), max(1, slots // 8)):
+                    joining = _take_alike(waiting, free)
+                    self._prefill(joining, first_slot=len(running))
+                    running += joining
+                else:
+                    self._round(running)
+            yield from self._retire(running)
+
+    def _prefill(self, answers: list[Answer], first_slot: int) -> None:
+        width = max(len(answer.prompt) for answer in answers)
+        padding = [width - len(answer.prompt) for answer in answers]
+        tokens = self._tensor(
+            [[0] * pad + answer.prompt for pad, answer in zip(padding, answers, strict=True)]
+        )
+        span = Span.starting_at([-pad for pad in padding], width, self.device, first_slot)
+        first = self._run_target(tokens, span, prompt=True)[:, -1]
+        anchors = sample(first, self._uniform(answers, 1)[:, 0])
+        for answer, anchor in zip(answers, anchors.tolist(), strict=True):
+            self._extend(answer, [anchor])
+
+    def _round(self, answers: list[Answer]) -> None:
+        starts = [answer.anchor_position for answer in answers]
+        recent = self._tensor([(answer.prompt[-1:] + answer.tokens[-2:])[-2:] for answer in answers])
+        drafts, proposed, logits = self._draft(answers, recent, starts)
+        lengths = cut_lengths(self.calibration.confidence(logits.T), self.decoding.threshold)
+        drafts = drafts[:, : lengths.max()]
+        tokens = torch.cat([recent[:, -1:], drafts], dim=1)
+        wanted = self._run_target(
+            tokens, Span.starting_at(starts, tokens.shape[1], self.device), prompt=False
+        )
+        uniform = self._uniform(answers, self.drafter.block_size + 1)
+        counts, following = verify(wanted, proposed, drafts, self._tensor(lengths), uniform)
+        columns = (each.tolist() for each in (drafts, logits, lengths, counts, following))
+        for answer, draft, confidence, length, accepted, token in zip(answers, *columns, strict=True):
+            gained = self._extend(answer, [*draft[:accepted], token])
+            # Nothing after an accepted end token was really put to the test.
+            judged = gained if gained <= accepted else length
+            answer.rounds.append(Round(draft[:length], confidence[:judged], min(accepted, gained), gained))
+
+    def _draft(
+        self, answers: list[Answer], recent: Tensor, starts: list[int]
+    ) -> tuple[Tensor, Tensor, np.ndarray]:
+        """The draft tokens, the distributions that they came from, and their confidence logits."""
+        uniform = self._uniform(answers, self.drafter.block_size)
+        tokens: list[Tensor] = []
+        distributions: list[Tensor] = []
+
+        def pick(logits: Tensor) -> Tensor:
+            if extra := self.target.config.vocab_size - logits.shape[-1]:
+                logits = torch.nn.functional.pad(logits, (0, extra), value=-torch.inf)
+            distributions.append(distribution(logits, self.decoding.temperature))
+            tokens.append(sample(distributions[-1], uniform[:, len(tokens)]))
+            return tokens[-1]
+
+        confidence = _finite(self.drafter.propose(self.draft_cache, recent, starts, pick), "drafter")
+        return torch.stack(tokens, dim=1), torch.stack(distributions, dim=1), confidence.cpu().numpy()
+
+    def _run_target(self, tokens: Tensor, span: Span, *, prompt: bool) -> Tensor:
+        """The distribution after each token, or after the last of a prompt."""
+        options = {"output_hidden_states": self.drafter.needs_hidden_states, "logits_to_keep": int(prompt)}
+        output = forward(self.target, self.target_cache, tokens, span, **options)
+        self.drafter.observe(self.draft_cache, tokens, span, output.hidden_states, prompt=prompt)
+        _finite(output.logits.amax(-1), "target")
+        return distribution(output.logits, self.decoding.temperature)
+
+    def _extend(self, answer: Answer, tokens: list[int]) -> int:
+        """Add `tokens` up to an end token, and say how many those were."""
+        count = next(
+            (index + 1 for index, token in enumerate(tokens) if token in self.stop_tokens), len(tokens)
+        )
+        answer.tokens += tokens[: min(count, self.decoding.max_tokens - len(answer.tokens))]
+        if answer.tokens[-1] in self.stop_tokens:
+            answer.finish_reason = "stop"
+        elif len(answer.tokens) == self.decoding.max_tokens:
+            answer.finish_reason = "length"
+        return count
+
+    def _retire(self, running: list[Answer]) -> Iterator[Answer]:
+        """Give each finished row's slot to the last row, so that the slots in use stay together."""
+        for slot in reversed(range(len(running))):
+            if running[slot].finish_reason:
+                yield running[slot]
+                last = running.pop()
+                if slot < len(running):
+                    running[slot] = last
+                    for cache in (self.target_cache, self.draft_cache):
+                        cache.move(len(running), slot, last.anchor_position)
+
+    def _uniform(self, answers: list[Answer], count: int) -> Tensor:
+        return self._tensor(np.stack([answer.random.random(count) for answer in answers]))
+
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+
+def _take_alike(waiting: deque[Answer], most: int) -> list[Answer]:
+    """The longest prompts that wait, as many as fit one pass with little padding."""
+    width = len(waiting[0].prompt)
+    taken = [waiting.popleft()]
+    while (
+        waiting and len(taken) < min(most, PREFILL_TOKENS // width) and len(waiting[0].prompt) > 0.85 * width
+    ):
+        taken.append(waiting.popleft())
+    return taken
+
+
+def _finite(values: Tensor, model: str) -> Tensor:
+    if not values.isfinite().all():
+        raise JobError(f"The {model} gave logits that are not finite. Try --dtype bfloat16 or float32.")
+    return values

@@ -1,0 +1,63 @@
+"""What the speculative loop asks of a drafter, and the drafter that any small causal model makes."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from calib.models.slots import SlotCache, Span, forward, share_key_heads
+
+# Draws each row's next draft token from its logits.
+Pick = Callable[[Tensor], Tensor]
+
+
+class Drafter(Protocol):
+    block_size: int
+    needs_hidden_states: bool
+
+    def observe(
+        self, cache: SlotCache, tokens: Tensor, span: Span, hidden_states: Any, *, prompt: bool
+    ) -> None:
+        """Take in a pass of the target, over prompts or over drafts."""
+        ...
+
+    def propose(self, cache: SlotCache, recent: Tensor, starts: list[int], pick: Pick) -> Tensor:
+        """Pick a block for each row, and give its confidence logits as [row, position].
+
+        `recent` holds each row's last two tokens. The second is the anchor, at position `starts`.
+        """
+        ...
+
+
+class CausalDrafter:
+    """Drafts a token at a time. Its confidence is its top probability, before any temperature."""
+
+    needs_hidden_states = False
+
+    def __init__(self, model: Any, block_size: int) -> None:
+        self.model, self.block_size = model, block_size
+        share_key_heads(model)
+
+    def observe(
+        self, cache: SlotCache, tokens: Tensor, span: Span, hidden_states: Any, *, prompt: bool
+    ) -> None:
+        if prompt:
+            self._next_logits(cache, tokens, span)
+
+    def propose(self, cache: SlotCache, recent: Tensor, starts: list[int], pick: Pick) -> Tensor:
+        # A block's last token is never run here, so the token before the anchor may be missing.
+        tokens, span = recent, Span.starting_at([start - 1 for start in starts], 2, recent.device)
+        confidence = []
+        for _ in range(self.block_size):
+            logits = self._next_logits(cache, tokens, span)
+            top, index = logits.max(-1, keepdim=True)
+            # The log-odds stay finite where the probability itself rounds to 1.
+            confidence.append(top[:, 0] - logits.scatter(-1, index, -torch.inf).logsumexp(-1))
+            tokens, span = pick(logits)[:, None], Span(0, span.positions[:, -1:] + 1, span.end + 1)
+        return torch.stack(confidence, dim=1)
+
+    def _next_logits(self, cache: SlotCache, tokens: Tensor, span: Span) -> Tensor:
+        # Models of one family pad the same vocabulary to different sizes.
+        tokens = tokens.clamp(max=self.model.config.vocab_size - 1)
+        return forward(self.model, cache, tokens, span, logits_to_keep=1).logits[:, -1].float()

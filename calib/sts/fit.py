@@ -1,0 +1,117 @@
+"""Sequential Temperature Scaling: each position's temperature, from left to right, by grid search."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from calib.metrics.calibration import Floats
+from calib.sts.calibration import Calibration
+from calib.sts.records import Records
+
+BINS = 20
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`size` log-spaced temperatures, and 1."""
+
+    min: float = 0.05
+    max: float = 20.0
+    size: int = 256
+
+    @property
+    def points(self) -> Floats:
+        low, high, index = math.log10(self.min), math.log10(self.max), np.arange(self.size)
+        step = (high - low) / (self.size - 1)
+        # Stepping from the nearer end, as torch.logspace does, gives DeepSpec's points to the last bit.
+        powers = np.where(index < self.size // 2, low + step * index, high - step * index[::-1])
+        return np.union1d(10**powers, [1.0])
+
+    def slices(self, count: int) -> list[Floats]:
+        """At most `count` runs of points, none too short to fill the processor's vectors."""
+        return np.array_split(self.points, max(1, min(count, self.points.size // 16)))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The positions settled so far, each as its ECE at every point of the grid."""
+
+    grid: Grid = Grid()
+    bins: int = BINS
+    curves: list[Floats] = field(default_factory=list)
+
+    @property
+    def temperatures(self) -> list[float]:
+        # The points rise and argmin takes the first, so a tie goes to the smallest.
+        return [float(self.grid.points[curve.argmin()]) for curve in self.curves]
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration.of_temperatures(self.temperatures)
+
+    def as_file(self, records: Records, sources: Sequence[str]) -> dict[str, Any]:
+        """The content of calibration.json: DeepSpec's keys, then SGLang's."""
+        before = [
+            float(score_slice(records, [1.0] * position, [1.0], self.bins)[0])
+            for position in range(records.block_size)
+        ]
+        after = [float(curve.min()) for curve in self.curves]
+        return {
+            "temperatures": self.temperatures,
+            "block_size": records.block_size,
+            "num_bins": self.bins,
+            "grid": vars(self.grid),
+            "num_records": len(records),
+            "sources": list(sources),
+            "cumulative_ece_before": before,
+            "cumulative_ece_after": after,
+            "dataset": ",".join(sources),
+            "num_samples": len(records),
+            "ece_before": before,
+            "ece_after": after,
+        }
+
+
+def score_slice(
+    records: Records, settled: Sequence[float], candidates: Sequence[float] | Floats, bins: int = BINS
+) -> Floats:
+    """The ECE of the position after the `settled` temperatures, for each candidate temperature."""
+    return _score(_next_position(records, settled), candidates, bins)
+
+
+def fit_temperatures(records: Records, grid: Grid | None = None, bins: int = BINS) -> Fit:
+    fit = Fit(grid or Grid(), bins)
+    slices = fit.grid.slices(os.cpu_count() or 1)
+    with ThreadPoolExecutor(len(slices)) as pool:
+        for _ in range(records.block_size):
+            position = _next_position(records, fit.temperatures)
+            scores = [pool.submit(_score, position, candidates, bins) for candidates in slices]
+            fit.curves.append(np.concatenate([score.result() for score in scores]))
+    return fit
+
+
+def _next_position(records: Records, settled: Sequence[float]) -> tuple[Floats, Floats, Floats]:
+    """Its logits, the survival before it and its labels, for the records that reach it."""
+    position = len(settled)
+    reach = records.lengths > position
+    earlier = Calibration.of_temperatures(settled).confidence(records.logits[:position]).prod(axis=0)
+    labels = records.accepted[reach] > position
+    return records.logits[position][reach], earlier[reach], labels.astype(np.float64)
+
+
+def _score(
+    position: tuple[Floats, Floats, Floats], candidates: Sequence[float] | Floats, bins: int
+) -> Floats:
+    from calib.sts.kernel import bin_gaps
+
+    logits, earlier, labels = position
+    if not logits.size:
+        # Nothing speaks for a change, as in a fold that lacks the longest records.
+        return np.abs(np.log(candidates))
+    gaps = bin_gaps(logits, earlier, labels, 1 / np.asarray(candidates, np.float64), bins)
+    return np.abs(gaps).sum(axis=1) / logits.size

@@ -1,0 +1,182 @@
+"""Finding, reading and writing records: DeepSpec's JSONL and SGLang's .pt shards."""
+
+import glob
+import io
+import json
+import pickle
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from calib.errors import InputError
+from calib.metrics.calibration import Floats, Ints
+from calib.storage import Location
+from calib.sts.records import MAX_BLOCK_SIZE, Records
+
+RECORDS_FILE = "confidence_records.jsonl"
+SUFFIXES = (".jsonl", ".jsonl.gz", ".pt")
+FIELDS = pa.schema({"logits": pa.list_(pa.float64()), "labels": pa.list_(pa.float64())})
+EXAMPLE = '{"logits": [2.5, -0.3], "labels": [1, 0]}'
+
+
+def read_records(sources: Sequence[str]) -> Records:
+    """All the records in these files, folders or globs."""
+    return read_files(find_files(sources))
+
+
+def find_files(sources: Sequence[str]) -> list[Location]:
+    """Each file once, however many of the sources name it."""
+    found: list[Location] = []
+    for source in sources:
+        location = Location.of(source)
+        matches = [location] if location.exists() else _glob(location)
+        if not matches:
+            raise InputError(f"Nothing is at {source}. Name a records file, a folder or a glob.")
+        for match in matches:
+            found += _files_in(match) if match.is_dir() else [match]
+    return list(dict.fromkeys(found))
+
+
+def group_sets(files: Sequence[Location]) -> dict[str, list[Location]]:
+    """Files by the name of their set. A JSONL file is a set, and so are the shards of one stem."""
+    by_path: dict[Location, list[Location]] = {}
+    for file in files:
+        stem = re.sub(r"(\.\d+)?\.pt$|\.jsonl(\.gz)?$", "", file.name)
+        by_path.setdefault(file.parent if file.name == RECORDS_FILE else file.parent / stem, []).append(file)
+    uses = Counter(path.name for path in by_path)
+    return {path.name if uses[path.name] == 1 else str(path): group for path, group in by_path.items()}
+
+
+def read_files(files: Sequence[Location]) -> Records:
+    records = Records.join(
+        [_read_shard(file) if file.name.endswith(".pt") else _read_jsonl(file) for file in files]
+    )
+    if not len(records):
+        raise InputError(f"{files[0]} holds no records. Record some with `calib speculate`.")
+    return records
+
+
+def write_records(records: Records, file: Location) -> None:
+    with file.create() as stream:
+        for logits, length, accepted in zip(records.logits.T, records.lengths, records.accepted, strict=True):
+            record = {
+                "logits": logits[:length].tolist(),
+                "labels": [int(k < accepted) for k in range(length)],
+            }
+            stream.write(json.dumps(record).encode() + b"\n")
+
+
+def _glob(pattern: Location) -> list[Location]:
+    if pattern.is_local:
+        return [Location(path) for path in sorted(glob.glob(pattern.address, recursive=True))]
+    root = Location(re.split(r"[*?[]", pattern.address)[0]).parent
+    return [file for file in root.files(recursive=True) if fnmatch(file.address, pattern.address)]
+
+
+def _files_in(folder: Location) -> list[Location]:
+    files = [file for file in folder.files(recursive=True) if file.name.endswith(SUFFIXES)]
+    # Beside its records, a run folder may hold other JSONL files.
+    if any(file.name == RECORDS_FILE for file in files):
+        return [file for file in files if file.name == RECORDS_FILE or file.name.endswith(".pt")]
+    if not files:
+        raise InputError(
+            f"{folder} holds no .jsonl or .pt records. `calib speculate` writes them only when it runs "
+            "with no confidence threshold and no calibration."
+        )
+    return files
+
+
+def _read_jsonl(file: Location) -> Records:
+    options = pyarrow.json.ParseOptions(explicit_schema=FIELDS, unexpected_field_behavior="ignore")
+    try:
+        with file.filesystem.open_input_stream(file.path) as stream:
+            table = pyarrow.json.read_json(stream, parse_options=options)
+    except pa.ArrowInvalid:
+        # Arrow does not know lines, and takes no true or false for a number.
+        rows = [_parse_line(line, f"{file}, line {number}") for number, line in _lines(file)]
+        table = pa.Table.from_pylist(rows, FIELDS)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error}") from None
+
+    def where(row: int) -> str:
+        return f"{file}, line {_lines(file)[row][0]}"
+
+    lengths, label_counts = (
+        pc.list_value_length(table[name]).fill_null(-1).to_numpy().astype(np.int64) for name in FIELDS.names
+    )
+    _refuse(np.minimum(lengths, label_counts) < 0, where, f"a record needs both lists, as in {EXAMPLE}")
+    _refuse(lengths != label_counts, where, "logits and labels differ in length. Give one label a logit")
+    logits, labels = (pc.list_flatten(table[name]).to_numpy() for name in FIELDS.names)
+    return _checked(logits, labels, lengths, where)
+
+
+def _lines(file: Location) -> list[tuple[int, bytes]]:
+    with file.filesystem.open_input_stream(file.path) as stream:
+        lines = stream.read().splitlines()
+    return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _parse_line(line: bytes, where: str) -> dict[str, list[float]]:
+    try:
+        record = json.loads(line)
+        return {name: [value + 0.0 for value in record[name]] for name in FIELDS.names}
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise InputError(f"{where}: expected one record a line, in UTF-8, such as {EXAMPLE}.") from None
+
+
+def _read_shard(file: Location) -> Records:
+    import torch
+
+    try:
+        shard = torch.load(io.BytesIO(file.read_bytes()), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError):
+        raise InputError(
+            f"{file} is damaged, or holds more than tensors. Name a shard that SGLang wrote."
+        ) from None
+    shard = shard if isinstance(shard, dict) else {}
+    names = ["logits", "prefix_mask"] + ["observed_mask"] * (shard.get("observed_mask") is not None)
+    tensors = [shard.get(name) for name in names]
+    arrays = [tensor.detach().double().numpy() for tensor in tensors if isinstance(tensor, torch.Tensor)]
+    if len(arrays) < len(names) or arrays[0].ndim != 2 or len({array.shape for array in arrays}) > 1:
+        raise InputError(
+            f"{file} needs the tensors {' and '.join(names)}, each of one shape [records, block]."
+        )
+    logits, labels, *mask = arrays
+    observed = mask[0] != 0 if mask else np.ones(logits.shape, bool)
+
+    def where(row: int) -> str:
+        return f"{file}, row {row + 1}"
+
+    resumes = (observed[:, 1:] > observed[:, :-1]).any(axis=1)
+    _refuse(resumes, where, "observed_mask has a gap. A position counts only if those before it do")
+    return _checked(logits[observed], labels[observed], observed.sum(axis=1), where)
+
+
+def _checked(logits: Floats, labels: Floats, lengths: Ints, where: Callable[[int], str]) -> Records:
+    """Records from their values end to end."""
+    ends = lengths.cumsum()
+
+    def where_value(index: int) -> str:
+        return where(int(np.searchsorted(ends, index, side="right")))
+
+    _refuse(lengths > MAX_BLOCK_SIZE, where, f"a record holds one block, of at most {MAX_BLOCK_SIZE} tokens")
+    _refuse(~np.isfinite(logits), where_value, "a logit is NaN, infinite or missing. Remove that record")
+    ones = labels == 1
+    _refuse(~ones & (labels != 0), where_value, "each label must be 0 or 1")
+    starts = (ends - lengths)[lengths > 0]
+    rises = ones > np.roll(ones, 1)
+    rises[starts] = False
+    _refuse(rises, where_value, "the labels are not a prefix. After a 0, all must be 0")
+    accepted = np.add.reduceat(ones, starts, dtype=np.int64)
+    return Records.from_flat(logits, lengths[lengths > 0], accepted)
+
+
+def _refuse(wrong: np.ndarray, where: Callable[[int], str], problem: str) -> None:
+    if wrong.any():
+        raise InputError(f"{where(int(wrong.argmax()))}: {problem}.")

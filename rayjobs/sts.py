@@ -1,0 +1,140 @@
+"""`calib sts`: fit a drafter's temperatures on Ray Tune, and judge them on records that the fit never saw."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from calib.errors import InputError
+from calib.report.sts import fit_section, replay_section, verdict_section
+from calib.storage import Location
+from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE
+from calib.sts.comparison import FOLDS, apply, compare, cross_validate, fit_methods
+from calib.sts.fit import Fit, Grid, score_slice
+from calib.sts.judgement import MIN_RECORDS
+from calib.sts.record_files import find_files, group_sets, read_files
+from calib.sts.records import Records
+from calib.sts.replay import DEFAULT_RATES, StepRates
+from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.runtime import connect
+from rayjobs.settings.sts import StsSettings
+
+# A trial's worker takes about as long to start as to score this many records at every point.
+RECORDS_FOR_A_WORKER = 500_000
+
+
+def run(settings: StsSettings) -> Outcome:
+    files = find_files(settings.records)
+    records = _enough(read_files(files), ", ".join(settings.records))
+    held_out = _read_held_out(settings, files, records)
+    rates = StepRates.read(settings.steps_table) if settings.steps_table else DEFAULT_RATES
+    unfitted = Fit(Grid(settings.grid_min, settings.grid_max, settings.grid_size), settings.bins)
+    slices = unfitted.grid.slices(settings.workers or max(2, len(records) // RECORDS_FOR_A_WORKER))
+    if settings.dry_run:
+        plan = {"trials": len(slices) * records.block_size, "resources": {"CPU": len(slices)}}
+        return planned(
+            settings, samples=len(records), held_out={k: len(v) for k, v in held_out.items()}, **plan
+        )
+
+    digests = {
+        "records_digest": records.digest(),
+        "held_out_digests": [each.digest() for each in held_out.values()],
+    }
+    with open_folder(settings, digests | {"step_rates": vars(rates)}) as folder:
+        fit = _fit_on_tune(records, unfitted, slices, folder / "tune", settings.workers)
+        methods = fit_methods(records, fit)
+        calibration = fit.as_file(records, [str(file) for file in files])
+        (folder / TEMPERATURE_FILE).write_json(calibration)
+        (folder / BIAS_FILE).write_json(methods["bias"].as_bias_file())
+
+        comparisons = {
+            name: compare(unseen, apply(methods, unseen), fit.bins, rates)
+            for name, unseen in held_out.items()
+        } or {"the given records": compare(records, cross_validate(records, fit), fit.bins, rates)}
+        judged_on = "held-out records" if held_out else f"{FOLDS}-fold cross-validation"
+        summary = {
+            "temperatures": fit.temperatures,
+            "num_records": len(records),
+            "judged_on": judged_on,
+            "groups": [{"name": name, **each.summary()} for name, each in comparisons.items()],
+        }
+        return folder.finish(
+            summary,
+            verdict_section(comparisons, judged_on),
+            fit_section(fit, methods["bias"], len(records)),
+            replay_section(comparisons, settings.steps_table),
+        )
+
+
+def _read_held_out(
+    settings: StsSettings, fitted_files: list[Location], fitted: Records
+) -> dict[str, Records]:
+    sets = {}
+    for name, files in group_sets(find_files(settings.held_out)).items():
+        sets[name] = records = _enough(read_files(files), str(files[0]))
+        if set(files) & set(fitted_files) or np.array_equal(records.logits, fitted.logits):
+            raise InputError(
+                f"--held-out {files[0]} is also fitted on. Name other records, or leave out --held-out to "
+                "cross-validate."
+            )
+        if records.block_size > fitted.block_size:
+            raise InputError(
+                f"--held-out {files[0]} has blocks of {records.block_size} tokens, and those to fit on have "
+                f"{fitted.block_size}. Record both with one drafter and block size."
+            )
+    return sets
+
+
+def _enough(records: Records, source: str) -> Records:
+    if len(records) < MIN_RECORDS:
+        raise InputError(
+            f"{source} holds {len(records)} records, and judging a fit takes at least {MIN_RECORDS}. "
+            "Record more prompts: a few thousand records suit a fit."
+        )
+    return records
+
+
+def _fit_on_tune(
+    records: Records, unfitted: Fit, slices: list[np.ndarray], where: Location, workers: int | None
+) -> Fit:
+    from rayjobs.tuning import Config, Results, run_trials
+
+    def settle(results: Results) -> Fit:
+        scores = np.array([ece for _, metrics in results for ece in metrics["curve"]])
+        return replace(unfitted, curves=list(scores.reshape(-1, unfitted.grid.points.size)))
+
+    def next_round(results: Results) -> list[Config]:
+        settled = settle(results).temperatures
+        if len(settled) == records.block_size:
+            return []
+        return [
+            {"position": len(settled) + 1, "settled": settled, "candidates": each.tolist()} for each in slices
+        ]
+
+    with connect():
+        trial, total = partial(_trial, bins=unfitted.bins), len(slices) * records.block_size
+        fit = settle(run_trials(where, trial, records, next_round, total=total, workers=workers))
+    _write_curves(fit, where / "curves")
+    return fit
+
+
+def _trial(config: dict[str, Any], records: Records, bins: int) -> dict[str, Any]:
+    curve = score_slice(records, config["settled"], config["candidates"], bins)
+    return {"curve": curve, "ece": curve.min(), "temperature": config["candidates"][curve.argmin()]}
+
+
+def _write_curves(fit: Fit, where: Location) -> None:
+    from tensorboardX import SummaryWriter
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            for position, curve in enumerate(fit.curves, 1):
+                for temperature, ece in zip(fit.grid.points, curve, strict=True):
+                    # TensorBoard's horizontal axis takes whole numbers.
+                    writer.add_scalar(
+                        f"ece_by_temperature_x10000/position_{position}", ece, round(temperature * 1e4)
+                    )
+        where.delete()
+        Location.of(scratch).copy_to(where)
