@@ -31,7 +31,7 @@ def evaluate(
     delta: float = 0.05,
     seed: int = 0,
 ) -> Summary:
-    """Each group's metrics, each scorer against `baseline` (else the first), and means over data sets."""
+    """Each group's metrics, each scorer against `baseline`, and means over data sets."""
     pairs = check_and_pair(groups, baseline)
     measured = [_measure(group, bins, risk, delta, seed) for group in groups]
     compared = [_compare(before, after, bins, seed) for before, after in pairs]
@@ -49,12 +49,9 @@ def check_and_pair(groups: Sequence[Group], baseline: str | None) -> list[tuple[
         fix = "Add verdicts with `calib grade`." if ungraded else "Add confidences with `calib score`."
         raise InputError(f"No row has both a confidence and a verdict in `correct`. {fix}")
     scorers = list(dict.fromkeys(group.keys["scorer"] for group in groups))
-    if baseline is not None:
-        if baseline not in scorers:
-            raise InputError(
-                f"--baseline {baseline} is not among the scorers: {', '.join(map(str, scorers))}."
-            )
-        scorers.insert(0, baseline)
+    if baseline is not None and baseline not in scorers:
+        raise InputError(f"--baseline {baseline} is not among the scorers: {', '.join(map(str, scorers))}.")
+    scorers.sort(key=lambda scorer: scorer != (baseline or "base"))
     families = defaultdict(list)
     for group in sorted(groups, key=lambda group: scorers.index(group.keys["scorer"])):
         if group.usable().num_rows:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Sequence
 
 from calib.report.blocks import Cell, Table, format_cell
 
@@ -42,10 +43,8 @@ def to_csv(table: Table) -> str:
 
 def to_latex(table: Table) -> str:
     """A `table` environment. It needs the booktabs package."""
-    header, *rows = (
-        " & ".join(format_cell(cell).translate(LATEX) for cell in row) + r" \\"
-        for row in [table.columns, *table.rows]
-    )
+    cells: list[Sequence[Cell]] = [table.columns, *table.rows]
+    header, *rows = (" & ".join(format_cell(cell).translate(LATEX) for cell in row) + r" \\" for row in cells)
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric_columns())
     lines = [
         r"\begin{table}",

@@ -93,7 +93,8 @@ def _arrange(
     columns = max(1, min(len(labels), 68 // (max(map(len, labels), default=0) + 6)))
     legend = 0.2 * -(-len(labels) // columns) + 0.12 * bool(labels)
     ticks = axes.yaxis.get_major_formatter().format_ticks(list(axes.yaxis.get_majorticklocs()))
-    left = max(0.4 + 0.088 * max(map(len, ticks), default=0), 0.8 * tick_height)
+    tick_width = 0.18 + 0.088 * max(map(len, ticks), default=0)
+    left = max(0.22 + tick_width, 0.8 * tick_height)
     bottom, top = legend + 0.08 + 0.2 * bool(chart.x_label) + tick_height, 0.2 + 0.19 * len(title)
     height, plot_width = bottom + PLOT_HEIGHT + top, WIDTH - left - 0.25
     figure.set_size_inches(WIDTH, height)
@@ -103,7 +104,7 @@ def _arrange(
     axes.set_xlabel(_short(chart.x_label, 62))
     axes.xaxis.set_label_coords(0.5, -(tick_height + 0.04) / PLOT_HEIGHT)
     axes.set_ylabel(_short(chart.y_label, 42))
-    axes.yaxis.set_label_coords((0.22 - left) / plot_width, 0.5)
+    axes.yaxis.set_label_coords(-tick_width / plot_width, 0.5)
     if labels:
         figure.legend(
             handles, labels, loc="lower center", ncols=columns, columnspacing=1.4, borderaxespad=0.1

@@ -22,9 +22,11 @@ VERDICTS = dict.fromkeys(
 WORD_CONFIDENCE = {"low": 1 / 6, "medium": 1 / 2, "high": 5 / 6}
 LABELS = ("model", "dataset", "question_id", "scorer", "status", "finish_reason")
 READOUTS = {"mean": "confidence_mean", "stated": "confidence_stated"}
-TYPES = {field.name: field.type for field in SCHEMA} | dict.fromkeys(
-    [*READOUTS.values(), "level_mass"], pa.float64()
-)
+TYPES = {
+    **{field.name: field.type for field in SCHEMA},
+    **dict.fromkeys([*READOUTS.values(), "level_mass"], pa.float64()),
+    **dict.fromkeys(["adapter", "answered_by"], pa.string()),
+}
 
 
 class BadCell(Exception):

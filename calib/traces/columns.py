@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.schema import SCHEMA
 
 MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "calib score"}
 
@@ -56,7 +57,7 @@ def missing_column(wanted: str, names: Sequence[str], source: Location | str) ->
     def likeness(name: str) -> float:
         return SequenceMatcher(None, simplified(wanted), simplified(name)).ratio()
 
-    closest = max(names, key=likeness, default="")
+    closest = max((name for name in names if name not in SCHEMA.names), key=likeness, default="")
     theirs = closest if likeness(closest) > 0.6 else "NAME"
     return InputError(
         f"{source} has no column {wanted!r}. {_listing(names)} "

@@ -67,7 +67,7 @@ def _layout(sample: list[str], delimiter: str) -> tuple[int, int, int]:
     start = next(i for i, cells in enumerate(reach) if cells >= usual)
     # Rows with numbers are data: the header is the row before, and they have too many cells.
     if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
-        start = max((i for i in range(start) if reach[i]), default=start)
+        start = max((i for i in range(start) if reach[i] > 1), default=start)
     width = reach[start]
     fitting = sum(len(rows[i]) > 1 and 0 < reach[i] <= width for i in range(start, len(rows)))
     return (fitting if width > 1 else 0), width, start

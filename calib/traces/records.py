@@ -33,7 +33,7 @@ def as_array(values: Sequence[Any]) -> pa.Array:
     """Values of mixed types become text, or lists of text if some are lists."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
-        with suppress(pa.ArrowException, OverflowError):
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
             return pa.array(values)
     if list in kinds:
         lists = [value if value is None or isinstance(value, list) else [value] for value in values]
@@ -42,11 +42,10 @@ def as_array(values: Sequence[Any]) -> pa.Array:
 
 
 def _text(value: Any) -> str | None:
-    return (
-        value
-        if value is None or isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False, default=str)
-    )
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, which UTF-8 cannot
 
 
 def _records(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[list[Any]]:
@@ -103,6 +102,10 @@ def _rows_of(document: Any) -> list[Any]:
         if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
             # The Hub's row API wraps each row once more.
             return [row.get("row", row) if "row_idx" in row else row for row in rows]
+    columns = list(document.values())
+    # pandas writes {column: {row: value}} by default.
+    if columns and all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
+        return [{name: cells[row] for name, cells in document.items()} for row in columns[0]]
     return [document]
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rayjobs.settings.base import Columns, Inputs, JobSettings
+from rayjobs.settings.base import Columns, ConfidenceScale, Inputs, JobSettings
 
 
 class EvaluateSettings(JobSettings):
@@ -11,7 +11,8 @@ class EvaluateSettings(JobSettings):
         [], description="Group by this column, not by model and data set. Scorers always stay apart."
     )
     baseline: str | None = Field(
-        None, description="The scorer that the others are compared with. By default the first in the inputs."
+        None,
+        description="The scorer to compare the others with. By default base, else the first in the inputs.",
     )
     risk: float = Field(
         0.05,
@@ -25,8 +26,4 @@ class EvaluateSettings(JobSettings):
     bins: int = Field(10, ge=2, le=100, description="Equal-width bins for ECE and the figures.")
     seed: int = Field(0, ge=0, description="Seeds the bootstrap and the folds.")
     column: Columns = Field({})
-    confidence_scale: float | None = Field(
-        None,
-        gt=0,
-        description="What a bare confidence is out of, if not 1: 100 for percentages, 9 for digits.",
-    )
+    confidence_scale: ConfidenceScale = None

@@ -48,3 +48,9 @@ def test_the_reference_metrics_of_real_stated_confidences(cli, data, tmp_path):
     assert groups.keys() == expected.keys()
     for name, metrics in expected.items():
         assert {metric: groups[name][metric] for metric in metrics} == pytest.approx(metrics, abs=1e-12)
+
+
+def test_the_manuals_python_example_runs(request, capsys):
+    manual = (request.config.rootpath / "docs/evaluation.md").read_text()
+    exec(manual.split("```python")[1].split("```")[0], {})
+    assert "Threshold(threshold=0.95, accepted=80, errors=0" in capsys.readouterr().out

@@ -38,7 +38,7 @@ def summarise(*tables, group_by=(), **options):
 
 def test_scorers_are_paired_by_answer_whatever_the_order_of_rows():
     base, tuned = traces([0.9] * 400, scorer="base"), traces(scorer="tuned")
-    summary, section = summarise(base, tuned.take(np.arange(399, 99, -1)))
+    summary, section = summarise(tuned.take(np.arange(399, 99, -1)), base)
     (pair,) = summary["comparisons"]
     assert (pair["before"]["name"], pair["after"]["name"], pair["n"]) == (
         "m / d / base",

@@ -55,6 +55,7 @@ SAVED_FORMS = {
     "list.jsonl": json.dumps(ROWS),
     "indented.json": json.dumps(ROWS, indent=2).encode("utf-8-sig"),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
+    "pandas.json": json.dumps({name: dict(enumerate(row[name] for row in ROWS)) for name in ROWS[0]}),
     "hub.json": json.dumps({"rows": [{"row_idx": 0, "row": row} for row in ROWS]}, indent=1),
 }
 
@@ -92,6 +93,10 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, name):
     with pytest.raises(InputError, match=cause) as caught:
         read_table(write(tmp_path, name, content))
     assert name in str(caught.value)
+
+
+def test_half_an_emoji_does_not_cost_the_file(tmp_path):
+    assert read_table(write(tmp_path, "cut.jsonl", '{"a": "ok \\ud83d"}')).to_pylist() == [{"a": "ok ?"}]
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
