@@ -20,7 +20,7 @@ WORKER_NODE = {"num_cpus": 3, "object_store_memory": 512 << 20}
 
 @contextmanager
 def local_cluster(workers: int = 2, port: int = 8265) -> Iterator[Any]:
-    """A `ray.cluster_utils.Cluster` whose head, like a real one, runs no workers. Its token is in the environment."""
+    """A `ray.cluster_utils.Cluster` whose head runs no workers. Its token is put in the environment."""
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     with quiet_machine(), patch.dict(os.environ, RAY_AUTH_TOKEN=token):
         from ray.cluster_utils import Cluster
@@ -48,10 +48,10 @@ def main(workers: int, port: int) -> None:
         for number in stop_signals:
             signal.signal(number, signal.default_int_handler)
         click.echo(
-            f"A head and {workers} worker nodes are up. Ctrl-C stops them. In another terminal, in this folder:\n\n"
+            f"A head and {workers} worker nodes are up until Ctrl-C. In another terminal, in this folder:\n\n"
             f"export RAY_API_SERVER_ADDRESS=http://{cluster.webui_url}\n"
             f"export RAY_AUTH_MODE=token RAY_AUTH_TOKEN={os.environ['RAY_AUTH_TOKEN']}\n"
-            'ray job submit --working-dir . -- python -m rayjobs run quickstart --out "$PWD/runs/on-cluster"'
+            'ray job submit --working-dir . -- python -m rayjobs run quickstart --out "$PWD/runs/shared"'
         )
         with suppress(KeyboardInterrupt):
             threading.Event().wait()

@@ -3,14 +3,21 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from calib.errors import InputError, JobError
 from rayjobs.settings import JOBS, settings_class
 
+if TYPE_CHECKING:
+    from rayjobs.settings.base import JobSettings
+
 # Commands that are not jobs: each is `command` in the module named here.
-TOOLS = {"list": ("rayjobs.listing", "Show the benchmarks, presets and recipes.")}
+TOOLS = {
+    "submit": ("rayjobs.submit", "Run a job on a cluster."),
+    "list": ("rayjobs.listing", "Show the benchmarks, presets and recipes."),
+}
 
 
 class Commands(click.Group):
@@ -29,20 +36,33 @@ class Commands(click.Group):
             formatter.write_dl([*JOBS.items(), *((name, text) for name, (_, text) in TOOLS.items())])
 
 
+def parse_job(arguments: Sequence[str]) -> "JobSettings":
+    """The settings of a command line such as `vote traces.parquet --beta 3`."""
+    job, *rest = arguments
+    if job not in JOBS:
+        raise InputError(f"{job} is not a job. Choose from: {', '.join(JOBS)}.")
+    return _settings(job, _job_command(job).make_context(job, rest))
+
+
 def _job_command(job: str) -> click.Command:
-    from rayjobs.options import given_values, parameters
+    from rayjobs.options import parameters
 
-    model = settings_class(job)
-
-    def start(config: str | None, **_: object) -> None:
-        from rayjobs.settings.loading import build_settings, read_yaml
-
-        flags = given_values(model, click.get_current_context())
-        settings = build_settings(job, read_yaml(config) if config else {}, flags)
+    def start(**_: object) -> None:
+        settings = _settings(job, click.get_current_context())
         import_module(f"rayjobs.{job}").run(settings)
 
     config = click.Option(["--config"], metavar="FILE", help="A YAML file of settings. Flags win over it.")
-    return click.Command(job, params=[*parameters(model), config], callback=start, help=JOBS[job])
+    return click.Command(
+        job, params=[*parameters(settings_class(job)), config], callback=start, help=JOBS[job]
+    )
+
+
+def _settings(job: str, context: click.Context) -> "JobSettings":
+    from rayjobs.options import given_values
+    from rayjobs.settings.loading import build_settings, read_yaml
+
+    from_file = read_yaml(context.params["config"]) if context.params["config"] else {}
+    return build_settings(job, from_file, given_values(settings_class(job), context))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -96,6 +96,11 @@ def planned(settings: JobSettings, **plan: Any) -> Outcome:
 
 def _check_reusable(location: Location, settings: JobSettings, config: dict[str, Any]) -> None:
     fix = "Choose another --out, or delete that folder."
+    if "/runtime_resources/working_dir_files/" in location.address:
+        raise InputError(
+            f"{settings.folder} lies in the submitted job's working directory, which Ray deletes. Set --out "
+            "to a bucket (s3://, gs://) or an absolute path on a shared mount."
+        )
     if location.exists() and not location.is_dir():
         raise InputError(f"--out {location} is a file. Name a folder.")
     stored = (location / "config.json").read_json() if (location / "config.json").exists() else None

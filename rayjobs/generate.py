@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -71,8 +72,8 @@ def run(settings: GenerateSettings) -> Outcome:
                 "Generate", config, engine_pool(config, settings, gpus_taken=gpus_taken), work, size
             )
 
-        run_stage(store, tasks, lambda: grading.after(model_step, store, size), total, settings.wait_minutes)
-        extra = {}
+        steps = partial(grading.after, model_step, store, size)
+        extra: dict[str, Any] = {"timing": run_stage(store, tasks, steps, total, settings.wait_minutes)}
         if settings.stop:
             drawn = store.read(["dataset", "question_id", "num_tokens", "finish_reason"])
             extra["stopping"] = savings(drawn, settings.samples)

@@ -2,21 +2,19 @@
 
 import math
 import os
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
 
-from calib.errors import InputError, JobError
-from rayjobs.console import say
+from calib.errors import InputError
 from rayjobs.runtime import QUIET_WORKERS, usable_cores
 from rayjobs.settings.base import ClusterSettings
 
 # An autoscaler's ceiling cannot be discovered, so cluster files declare it in each node's environment.
 DECLARED = {"GPU": "CALIB_MAX_GPUS", "CPU": "CALIB_MAX_CPUS"}
-REMIND_EVERY_SECONDS = 30
+# Cluster files label their GPU nodes, so that light work never keeps one running.
+OFF_GPU_NODES = {"calib/role": "!gpu"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,10 @@ class Pool:
     @property
     def bundle(self) -> dict[str, float]:
         return {name: count for name, count in (("CPU", self.cpus), ("GPU", self.gpus)) if count}
+
+    @property
+    def label_selector(self) -> dict[str, str]:
+        return {} if self.gpus else OFF_GPU_NODES
 
     @property
     def runtime_env(self) -> dict[str, Any]:
@@ -49,7 +51,7 @@ def model_pool(settings: ClusterSettings, gpus_each: int = 1, *, gpus_taken: int
         return _gpu_pool(settings.workers, gpus_each, gpus_taken)
     if gpus_each > 1:
         raise InputError(f"Each worker needs {gpus_each} GPUs and the job has none. Set --tensor-parallel 1.")
-    nodes = [node for node in _nodes() if node["Resources"].get("CPU")]
+    nodes = [node for node in alive_nodes() if node["Resources"].get("CPU")]
     size = settings.workers or max(1, len(nodes))
     _check_fits(size, "CPU", f"{size} workers")
     # Nodes may share a machine and advertise more CPUs than it has; too many threads are far slower.
@@ -81,32 +83,11 @@ def light_pool(size: int | None, *, beside: Pool | None = None) -> Pool:
     return Pool(max(1, min(size or spare, spare)), cpus=int(spare > 0))
 
 
-def await_workers(bundles: list[dict[str, float]], wait_minutes: float) -> None:
-    """Return once the cluster can hold these workers together. Asking also wakes its autoscaler."""
-    if not (bundles := [bundle for bundle in bundles if bundle]):
-        return
-    wanted = " and ".join(f"{sum(b.get(name, 0) for b in bundles):g} {name}" for name in ("CPU", "GPU"))
-    group = placement_group(bundles)
-    deadline = time.monotonic() + wait_minutes * 60
-    try:
-        pause = 3.0
-        while not group.wait(math.ceil(min(pause, wait_minutes * 60))):
-            if time.monotonic() >= deadline:
-                raise JobError(
-                    f"The cluster did not provide {wanted} in {wait_minutes:g} minutes. Check `ray status` "
-                    "and the cloud's quota, or raise --wait-minutes."
-                )
-            say(f"Waiting for the cluster to provide {wanted}.")
-            pause = REMIND_EVERY_SECONDS
-    finally:
-        remove_placement_group(group)
-
-
 def _gpu_pool(workers: int | None, gpus_each: int, gpus_taken: int) -> Pool:
     size = workers or max(1, (capacity("GPU") - gpus_taken) // gpus_each)
     _check_fits(size * gpus_each + gpus_taken, "GPU", f"{size} workers")
     if not _declared("GPU"):
-        replicas = sum(int(node["Resources"].get("GPU", 0)) // gpus_each for node in _nodes())
+        replicas = sum(int(node["Resources"].get("GPU", 0)) // gpus_each for node in alive_nodes())
         if not replicas:
             raise InputError(f"No node has {gpus_each} GPUs for one worker. Lower --tensor-parallel.")
         size = min(size, replicas)
@@ -129,5 +110,5 @@ def _declared(resource: str) -> int:
     return int(text)
 
 
-def _nodes() -> list[dict[str, Any]]:
+def alive_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]

@@ -79,9 +79,7 @@ def _join(address: str) -> None:
     import ray
 
     if address.startswith(("http://", "https://")):
-        raise InputError(
-            f"RAY_ADDRESS={address} is a Jobs address. Send the job there with `ray job submit`."
-        )
+        raise InputError(f"RAY_ADDRESS={address} is a Jobs address. Send the job there with `calib submit`.")
     try:
         ray.init(address, logging_level=logging.ERROR)
     except ConnectionError as error:

@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,8 +17,9 @@ from ray.exceptions import RayError
 
 from calib.errors import EngineDied, InputError, JobError
 from rayjobs.console import progress, say
-from rayjobs.resources import Pool, await_workers
+from rayjobs.resources import Pool
 from rayjobs.runtime import connect
+from rayjobs.scheduling import await_workers
 from rayjobs.store import TraceStore
 
 SAVE_EVERY_SECONDS = float(os.environ.get("CALIB_SAVE_SECONDS", 30))
@@ -49,25 +51,28 @@ def missing_tasks(store: TraceStore, rows: Batches, rows_per_task: int) -> Batch
 
 def run_stage(
     store: TraceStore, tasks: Batches, steps: Callable[[], Sequence[Step]], total: int, wait_minutes: float
-) -> None:
-    """Run `tasks()` until it has none left. With none to begin with, Ray is not started.
+) -> dict[str, float]:
+    """Run `tasks()` until it has none left, and return the seconds of start-up and of work.
 
+    With no task to begin with, Ray is not started.
     `steps` is called once Ray is connected, since pools are sized from the cluster.
     """
     if not (count := sum(1 for _ in tasks())):
-        return
+        return {}
+    began, first_task = time.monotonic(), math.inf
     with connect():
         chain = steps()
         say(", then ".join(f"{step.name}: up to {step.pool.size} x {step.pool.bundle}" for step in chain))
         with progress(chain[0].name, total, len(store)) as advance:
             while count:
-                await_workers([step.pool.bundle for step in chain], wait_minutes)
+                await_workers([step.pool for step in chain], store.folder, wait_minutes)
                 before, cause = len(store), None
                 try:
                     with _saving(store):
                         for parcels in _pipeline(tasks, count, chain).iter_batches(
                             batch_size=None, batch_format="pyarrow", prefetch_batches=0
                         ):
+                            first_task = min(first_task, time.monotonic() - _longest_busy(parcels))
                             advance(sum(store.add(rows) for rows in _unpack(parcels)))
                 except RayError as error:
                     _raise_unless_lost_worker(cause := error)
@@ -75,23 +80,28 @@ def run_stage(
                     raise JobError(f"{chain[0].name} made no progress; its workers keep dying: {cause}")
                 if count := sum(1 for _ in tasks()):
                     say("Workers were lost. Starting them again for the rows that are missing.")
+        return {"startup_seconds": first_task - began, "working_seconds": time.monotonic() - first_task}
 
 
 class _Actor:
     def __init__(self, start: Callable[[], Worker]) -> None:
         self.refusal: Exception | None = None
+        self.first_task = math.inf
         try:
             self.worker = start()
         except (InputError, JobError) as error:
             self.refusal = error
 
     def __call__(self, parcels: pa.Table) -> Iterator[pa.Table]:
+        # Durations, not times, travel between nodes, whose clocks differ.
+        self.first_task = min(self.first_task, time.monotonic() - _longest_busy(parcels))
         try:
             if self.refusal:
                 raise self.refusal
             for rows in _unpack(parcels):
                 results = self.worker(rows)
-                yield from map(_pack, [results] if isinstance(results, pa.Table) else results)
+                for result in [results] if isinstance(results, pa.Table) else results:
+                    yield _pack(result, time.monotonic() - self.first_task)
         except (InputError, JobError) as error:
             yield _pack(error)  # as data, so that the user sees the message and not Ray's traceback
         except EngineDied:
@@ -99,11 +109,16 @@ class _Actor:
             os._exit(1)
 
 
-def _pack(content: pa.Table | Exception) -> pa.Table:
+def _pack(content: pa.Table | Exception, busy_seconds: float = 0.0) -> pa.Table:
     """One row that holds a whole table. Ray Data passes it on at once, and never splits or retypes it."""
     if isinstance(content, pa.Table):
         content = content.take(pa.arange(0, len(content)))  # a slice would carry its parent's buffers
-    return pa.table({"parcel": pa.array([pickle.dumps(content)], pa.large_binary())})
+    return pa.table({"parcel": pa.array([pickle.dumps(content)], pa.large_binary()), "busy": [busy_seconds]})
+
+
+def _longest_busy(parcels: pa.Table) -> float:
+    """For how long the actors upstream had been working when they sent these."""
+    return max(parcels["busy"].to_pylist()) if len(parcels) else 0.0
 
 
 def _unpack(parcels: pa.Table) -> Iterator[pa.Table]:
@@ -151,6 +166,7 @@ def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> ray.data.Dat
             ),
             num_cpus=step.pool.cpus,
             num_gpus=step.pool.gpus,
+            label_selector=step.pool.label_selector,
             runtime_env=step.pool.runtime_env,
             max_task_retries=TASK_RETRIES,
         )

@@ -1,12 +1,16 @@
 """Fixtures that all tests share: one Ray, one tiny model, the sample data and the command line."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from stand_in import StandIn
 
-os.environ.pop("RAY_ADDRESS", None)
+for name in list(os.environ):
+    if name == "RAY_ADDRESS" or name.startswith(("OPENAI_", "CALIB_MAX_")):
+        del os.environ[name]
 os.environ.update(
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
@@ -95,3 +99,46 @@ def tiny_model(tmp_path_factory):
     )
     LlamaForCausalLM(config).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_adapter(tiny_model, tmp_path_factory):
+    """A random LoRA adapter for `tiny_model` that changes its output."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    folder = tmp_path_factory.mktemp("adapters") / "random"
+    torch.manual_seed(1)
+    config = LoraConfig(r=8, lora_alpha=32, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model), config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def server():
+    with StandIn() as stand_in:
+        yield stand_in
+        stand_in.shutdown()
+
+
+@pytest.fixture
+def sums(tmp_path):
+    """Writes a file of `count` questions, "What is N + 1?", and returns its path."""
+
+    def write(count):
+        rows = (json.dumps({"question": f"What is {n} + 1?", "gold": str(n + 1)}) for n in range(count))
+        (tmp_path / "sums.jsonl").write_text("\n".join(rows))
+        return tmp_path / "sums.jsonl"
+
+    return write
+
+
+@pytest.fixture
+def traces():
+    """Reads a run folder's rows, in key order."""
+    from calib.traces.readers import read_traces
+
+    return lambda folder: sorted(
+        read_traces([str(folder)]).to_pylist(), key=lambda row: (row["question"] or "", row["sample"])
+    )

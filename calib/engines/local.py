@@ -82,7 +82,7 @@ class LocalEngine(ABC):
         text = self.chat.tokenizer.decode(tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens)
         for stop in trace.request.sampling.stop:
             text = text.partition(stop)[0]
-        if self.chat.tokenizer.decode(trace.prompt[-4:]).rstrip().endswith(THINK):
+        if self.chat.tokenizer.decode(trace.prompt[-12:]).rstrip().endswith(THINK):
             text = (
                 f"{THINK}\n{text}"  # opened by the template: without it, cut-off thinking reads as an answer
             )

@@ -49,8 +49,10 @@ def start_llm(config: EngineConfig) -> Any:
     if config.adapter:
         rank = json.loads(Path(local_copy(config.adapter), ADAPTER_CONFIG).read_text())["r"]
         arguments |= {"enable_lora": True, "max_lora_rank": min(r for r in LORA_RANKS if r >= rank)}
-    if on_cpu:  # seeded requests crash the CPU build's chunked prefill
-        arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
+    if on_cpu:
+        # Seeded requests crash the CPU build's chunked prefill. In a mixed batch it gives the base model's
+        # rows the last adapter slot, so that one is left empty.
+        arguments |= {"enforce_eager": True, "enable_chunked_prefill": False, "max_loras": 2}
     try:
         return LLM(
             local_copy(config.model), **arguments | config.engine_args | {"logprobs_mode": "raw_logprobs"}

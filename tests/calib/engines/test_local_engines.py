@@ -1,0 +1,205 @@
+"""Both engines that hold a model, against transformers' own forward pass."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import chain
+
+import numpy as np
+import pytest
+import ray
+import torch
+from peft import PeftModel
+
+from calib.engines.protocol import EngineConfig, Floor, Request, Sampling, generate
+from calib.engines.start import start_engine
+from calib.errors import EngineDied, InputError
+from calib.models.chat import Chat
+from calib.models.loading import load_model, load_tokenizer
+
+MARGIN = 1e-3
+GREEDY = Sampling(24, token_confidence=True)
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def ask(text, sampling=GREEDY, **options):
+    return Request(
+        [{"role": "system", "content": "Shared."}, {"role": "user", "content": text}], sampling, **options
+    )
+
+
+class Host:
+    """vLLM takes over its process, so each engine lives in an actor."""
+
+    def __init__(self, config):
+        self.engine = start_engine(config)
+
+    def call(self, function, *arguments):
+        return function(self.engine, *arguments)
+
+
+@pytest.fixture(scope="module", params=["transformers", "vllm"])
+def on_engine(request, tiny_model, tiny_adapter):
+    config = EngineConfig(tiny_model, request.param, tiny_adapter, "float32", max_batch=4, max_length=256)
+    if request.param == "transformers":
+        host = Host(config)
+        yield host.call
+        host.engine.close()
+        return
+    if not find_spec("vllm"):
+        pytest.skip("vLLM is not installed")
+    request.getfixturevalue("ray_session")
+    actor = ray.remote(Host).remote(config)
+    yield lambda *arguments: ray.get(actor.call.remote(*arguments))
+    ray.kill(actor)
+
+
+@pytest.fixture(scope="module")
+def chat(tiny_model):
+    return Chat(load_tokenizer(tiny_model))
+
+
+@pytest.fixture(scope="module")
+def plain(tiny_model, tiny_adapter):
+    """[position, vocabulary] log-probabilities of a row, by one plain forward pass."""
+    models = {
+        False: load_model(tiny_model),
+        True: PeftModel.from_pretrained(load_model(tiny_model), tiny_adapter),
+    }
+
+    @torch.no_grad()
+    def logprobs(tokens, use_adapter=False):
+        return models[use_adapter](torch.tensor([tokens])).logits[0].log_softmax(-1)
+
+    return logprobs
+
+
+def generate_with_tokens(engine, requests):
+    """Completions and their token ids, which random bytes do not keep through text."""
+    tokens, finish = {}, engine.finish
+
+    def record(trace, ids, reason):
+        tokens[id(trace.request)] = list(ids)
+        finish(trace, ids, reason)
+
+    engine.finish = record
+    with ThreadPoolExecutor(3) as threads:
+        completions = list(threads.map(lambda start: generate(engine, requests[start::3]), range(3)))
+    del engine.finish
+    ordered = [request for start in range(3) for request in requests[start::3]]
+    return [(r, done, tokens[id(r)]) for r, done in zip(ordered, chain(*completions), strict=True)]
+
+
+def test_uneven_requests_from_many_threads_give_the_model_s_own_tokens_and_confidences(
+    on_engine, chat, plain
+):
+    requests = [
+        ask(
+            "why? " * (n % 5 * 4) + str(n // 2),
+            replace(GREEDY, max_tokens=3 + 7 * n % 40),
+            use_adapter=n > 10,
+        )
+        for n in range(14)
+    ]
+    requests += [ask("hot", Sampling(30, 1.5, 0.9, token_confidence=True), seed=seed) for seed in range(4)]
+    for request, completion, tokens in on_engine(generate_with_tokens, requests):
+        prompt = chat.encode(request.messages)
+        expected = plain(prompt + tokens[:-1], request.use_adapter)[len(prompt) - 1 :]
+        np.testing.assert_allclose(
+            completion.token_confidence, -expected.topk(20).values.mean(-1), atol=MARGIN
+        )
+        assert (completion.num_tokens, completion.prompt_tokens) == (len(tokens), len(prompt))
+        if tokens[-1] == chat.tokenizer.eos_token_id:
+            assert (completion.finish_reason, completion.text) == ("stop", chat.tokenizer.decode(tokens[:-1]))
+        else:
+            assert (completion.finish_reason, len(tokens)) == ("length", request.sampling.max_tokens)
+        if not request.sampling.temperature:
+            assert (expected.amax(-1) - expected[range(len(tokens)), tokens]).max() <= MARGIN
+
+
+def test_a_seed_decides_a_sample(on_engine):
+    texts = [on_engine(generate, [ask("hot", Sampling(12, 1.0), seed=seed)])[0].text for seed in (1, 2, 1)]
+    assert texts[0] == texts[2] != texts[1]
+
+
+@pytest.mark.parametrize("use_adapter", [False, True])
+def test_chosen_tokens_are_read_beside_running_traces(on_engine, plain, use_adapter):
+    def read_meanwhile(engine, rows, ids):
+        futures = engine.submit([ask("busy")])
+        return engine.logprobs(rows, ids, use_adapter), futures[0].result()
+
+    rows, ids = [[5, 6, 7, 8], [5, 6, 9], [1] * 300], list(range(100, 201))
+    found, meanwhile = on_engine(read_meanwhile, rows, ids)
+    expected = [plain(row, use_adapter)[-1, ids] for row in rows[:2]]
+    np.testing.assert_allclose(found[:2], expected, atol=MARGIN)
+    assert np.isnan(found[2]).all()
+    alone = on_engine(generate, [ask("busy")])[0]
+    assert meanwhile.token_confidence[0] == pytest.approx(alone.token_confidence[0], abs=MARGIN)
+
+
+def test_a_long_prompt_fails_alone_and_a_long_answer_is_cut_to_the_context(on_engine):
+    too_long, cut = on_engine(generate, [ask("x" * 300), ask("x" * 240)])
+    assert (too_long.status, too_long.text) == ("prompt_too_long", None)
+    assert (cut.finish_reason, cut.prompt_tokens + cut.num_tokens) == ("length", 256)
+
+
+def test_stop_text_and_the_floor_end_a_trace(on_engine):
+    whole = on_engine(generate, [ask("stop")])[0]
+    letter = next(char for char in whole.text[2:] if char.isascii())
+    stopped = on_engine(generate, [ask("stop", replace(GREEDY, stop=(letter,)))])[0]
+    assert (stopped.text, stopped.finish_reason) == (whole.text.partition(letter)[0], "stop")
+
+    windows = np.convolve(whole.token_confidence, np.ones(4) / 4, "valid")
+    for bar, length in ((windows.min() - 0.05, whole.num_tokens), (windows[0] + 0.05, 4)):
+        floored = on_engine(generate, [ask("stop", floor=Floor(4, bar))])[0]
+        assert (floored.num_tokens, floored.finish_reason == "low_confidence") == (length, length == 4)
+
+
+def test_thinking_that_the_template_opened_is_marked_in_the_text(on_engine):
+    assert on_engine(generate, [ask("hm", prefill="<think>\n")])[0].text.startswith("<think>")
+
+
+def test_vllm_keeps_no_log_probabilities_of_a_live_trace(on_engine):
+    def most_held(engine):
+        if not hasattr(engine, "core"):
+            return None
+        held, step = [], engine.core.step
+
+        def watched():
+            states = engine.core.output_processor.request_states.values()
+            held.extend(
+                len(values) for state in states for values in vars(state.logprobs_processor.logprobs).values()
+            )
+            return step()
+
+        engine.core.step = watched
+        generate(engine, [ask("long")])
+        del engine.core.step
+        return held
+
+    if (held := on_engine(most_held)) is None:
+        pytest.skip("only vLLM keeps log-probabilities")
+    assert len(held) > 20 and max(held) == 0
+
+
+def test_an_engine_that_dies_fails_its_callers_and_labels_nothing(tiny_model):
+    engine = start_engine(EngineConfig(tiny_model, "transformers"))
+    generate(engine, [ask("warm")])
+    engine.model.model.norm.weight.data.fill_(float("nan"))
+    assert generate(engine, [ask("overflow", Sampling(4, 1.0))])[0].status == "engine_error"
+    engine.model.model.norm = None
+    for _ in range(2):
+        with pytest.raises(EngineDied):
+            generate(engine, [ask("dead")])
+
+
+def test_a_model_that_needs_more_than_keys_and_values_is_refused(tiny_model, tmp_path):
+    from transformers import BloomConfig, BloomForCausalLM
+
+    BloomForCausalLM(BloomConfig(vocab_size=260, hidden_size=16, n_layer=1, n_head=2)).save_pretrained(
+        tmp_path
+    )
+    load_tokenizer(tiny_model).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="bloom"):
+        generate(start_engine(EngineConfig(str(tmp_path), "transformers")), [ask("hi")])

@@ -1,0 +1,99 @@
+"""What a stage does when its actors or its driver are killed."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+
+import pyarrow as pa
+import pytest
+import ray
+from stand_in import solve
+
+from calib.errors import EngineDied, JobError
+from calib.storage import Location
+from rayjobs.resources import Pool
+from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.store import TraceStore
+
+pytestmark = pytest.mark.usefixtures("ray_session")
+ROWS = pa.Table.from_pylist(
+    [{"model": "m", "dataset": "d", "question_id": "q", "sample": n} for n in range(40)]
+)
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def stage(tmp_path, *workers):
+    store = TraceStore(Location.of(tmp_path / "run"))
+    steps = [Step(f"Step{n}", partial(lambda w: w, worker), Pool(1), 3) for n, worker in enumerate(workers)]
+    run_stage(store, missing_tasks(store, lambda: [ROWS], 5), lambda: steps, len(ROWS), 1)
+    return store.read().to_pylist()
+
+
+def test_an_actor_killed_in_mid_task_loses_and_doubles_nothing(tmp_path):
+    def stream(rows):
+        # After the restart rows come in another order, as a sampler's would.
+        restarted = (tmp_path / "killed").exists()
+        for index in sorted(range(len(rows)), reverse=restarted):
+            if rows["sample"][index].as_py() == 22 and not restarted:
+                time.sleep(0.5)
+                (tmp_path / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield rows.slice(index, 1).append_column("first", [[os.getpid()]])
+
+    rows = stage(tmp_path, stream, lambda rows: rows.append_column("second", [[os.getpid()] * len(rows)]))
+    assert sorted(row["sample"] for row in rows) == list(range(40))
+    first, second = ({row[name] for row in rows} for name in ("first", "second"))
+    assert len(first) > 1 and not first & second
+
+
+def test_an_engine_that_keeps_dying_fails_the_job_and_labels_nothing(tmp_path, monkeypatch):
+    def die(rows):
+        raise EngineDied("out of memory")
+
+    monkeypatch.setattr("rayjobs.stage.TASK_RETRIES", 1)
+    with pytest.raises(JobError, match="keep dying"):
+        stage(tmp_path, die)
+    assert not (tmp_path / "run/traces").exists()
+
+
+def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, sums, tmp_path):
+    held = threading.Event()
+
+    def answer(body):
+        if len(server.calls) > 12:
+            held.wait(120)
+        return solve(body)
+
+    server.answer = answer
+    command = [
+        "generate",
+        "--model",
+        "m",
+        "--base-url",
+        server.url,
+        "--dataset",
+        sums(10),
+        "--mode",
+        "reasoning",
+    ]
+    command = [*map(str, command), "--samples", "4", "--max-tokens", "16384", "--out", str(tmp_path / "run")]
+    environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "CALIB_SAVE_SECONDS": "0.2"}
+    driver = subprocess.Popen([sys.executable, "-m", "rayjobs", *command], env=os.environ | environment)
+    try:
+        while not list(tmp_path.glob("run/traces/*.parquet")):
+            assert driver.poll() is None
+            time.sleep(0.1)
+        assert "Another job" in cli(*command).err
+    finally:
+        driver.kill()
+        driver.wait()
+        held.set()
+    saved = len(traces(tmp_path / "run"))
+    assert 0 < saved < 40
+    assert cli(*command).status == 0
+    rows = traces(tmp_path / "run")
+    assert len(rows) == len({(row["question"], row["sample"]) for row in rows}) == 40
