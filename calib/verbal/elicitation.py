@@ -1,7 +1,7 @@
 """How a confidence is asked for and read. An adapter stores this, so that its users follow its training."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from calib.errors import InputError
 from calib.models.chat import Chat, Message
@@ -17,6 +17,7 @@ class Elicitation:
     prompt: Prompt
     scale: Scale
     readout: Readout = "mean"
+    template_args: dict[str, Any] = field(default_factory=dict)
 
     def messages(self, question: str) -> list[Message]:
         return self.prompt.messages(question, self.scale.name)
@@ -49,6 +50,7 @@ def load_elicitation(
         load_prompt(prompt) if prompt else stored.prompt if stored else PROMPTS[DEFAULT_PROMPT],
         stored.scale if stored and scale == "auto" else find_scale(chat.tokenizer, scale),
         readout or (stored.readout if stored else "mean"),
+        chat.template_args,
     )
 
 
@@ -62,5 +64,10 @@ def _read_stored(chat: Chat, adapter: str) -> Elicitation | None:
         raise InputError(
             f"The adapter {adapter} was trained with another tokenizer than that of "
             f"{chat.tokenizer.name_or_path}. Set --model to the model that it was trained on."
+        )
+    if content["template_args"] != chat.template_args:
+        raise InputError(
+            f"The adapter {adapter} was trained with the chat template arguments {content['template_args']}, "
+            f"not {chat.template_args}. Set --template-args to match."
         )
     return Elicitation(parse_prompt(content["prompt"], str(file)), scale, content["readout"])

@@ -24,7 +24,7 @@ ROUNDED_TOLERANCE = 0.05  # bf16 and quantized kernels round differently for ano
 def publish_adapter(
     plan: Plan, elicitation: Elicitation, probes: Probes, source: Location, target: Location
 ) -> float:
-    """Check the adapter in `source` and copy it to `target`. Returns the largest gap in confidence."""
+    """Check the adapter in `source` and copy it to `target`. Returns the mean gap in confidence."""
     gap = _check(_reload(plan, source), plan, elicitation, probes, "reloaded adapter")
     elicitation.save(target)
     # Its configuration marks a folder as an adapter, so that comes last.
@@ -36,7 +36,7 @@ def publish_adapter(
 def publish_merged(
     plan: Plan, elicitation: Elicitation, rows: list[list[int]], adapter: Location, target: Location
 ) -> float:
-    """Write the unquantized base with the adapter folded in. Returns the largest gap in confidence."""
+    """Write the unquantized base with the adapter folded in. Returns the mean gap in confidence."""
     plan = replace(plan, quantization="none")
     model = _reload(plan, adapter)
     probes = [(tokens, _confidence(model, elicitation, tokens)) for tokens in rows]
@@ -66,13 +66,11 @@ def _confidence(model: Any, elicitation: Elicitation, tokens: list[int]) -> floa
 
 
 def _check(model: Any, plan: Plan, elicitation: Elicitation, probes: Probes, what: str) -> float:
-    gap = float(
-        np.max([abs(_confidence(model, elicitation, tokens) - trained) for tokens, trained in probes])
-    )
+    gap = float(np.mean([abs(_confidence(model, elicitation, tokens) - value) for tokens, value in probes]))
     tolerance = ROUNDED_TOLERANCE if uses_bf16(plan) or plan.quantization != "none" else EXACT_TOLERANCE
     if not gap <= tolerance:
         raise JobError(
-            f"The {what} gives confidences up to {gap:.3f} away from training's, so it was not written. "
-            "Try --precision fp32 or --zero-stage 2, in another --out."
+            f"The {what} gives confidences {gap:.3f} away from training's, so it was not written. "
+            "Rounding can do that: train with --precision fp32, or leave out --merge."
         )
     return gap

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from calib.errors import InputError
+from calib.grading.stated import without_confidence
 from calib.models.chat import Message
 from calib.storage import Location
 from calib.verbal.scale import CUE, LEVELS, ScaleName, confidence_line
@@ -52,7 +53,8 @@ class Prompt:
 
 def strip_confidence(response: str) -> str:
     """The answer alone, so that a confidence which it already states cannot be copied."""
-    return response.partition(CUE)[0].strip()
+    answer = response.partition(f"\n{CUE}")[0]
+    return without_confidence(answer) or without_confidence(response)  # some models state it first
 
 
 def revision_request(question: str, response: str | None) -> str:
@@ -128,7 +130,7 @@ def parse_prompt(content: Any, source: str) -> Prompt:
     return Prompt(
         str(content["instructions"]).strip(),
         tuple(_parse_example(example, source) for example in content.get("examples") or ()),
-        str(content.get("prefill", Prompt.prefill)).strip(),
+        str(content.get("prefill", Prompt.prefill) or "").strip(),
         system_turn in ("true", "yes"),
     )
 
@@ -136,7 +138,7 @@ def parse_prompt(content: Any, source: str) -> Prompt:
 def _parse_example(content: Any, source: str) -> Example:
     try:
         example = Example(str(content["question"]), str(content["response"]), float(content["confidence"]))
-        if 0 <= example.confidence <= 1:
+        if None not in content.values() and 0 <= example.confidence <= 1:
             return example
     except (KeyError, TypeError, ValueError):
         pass

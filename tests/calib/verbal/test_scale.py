@@ -52,11 +52,14 @@ def test_an_adapter_is_read_as_it_was_trained_unless_told_otherwise(whole_number
     trained.save(Location.of(tmp_path))
     assert load_elicitation(whole_numbers, str(tmp_path)) == trained
     assert load_elicitation(whole_numbers, str(tmp_path), prompt="brief").prompt == PROMPTS["brief"]
+    with pytest.raises(InputError, match="--template-args"):
+        load_elicitation(Chat(whole_numbers.tokenizer, {"enable_thinking": False}), str(tmp_path))
     with pytest.raises(InputError, match="another tokenizer"):
         load_elicitation(split_digits, str(tmp_path))
 
 
 def test_a_stated_confidence_is_hidden_from_the_scorer(split_digits):
     elicitation = load_elicitation(split_digits)
-    responses = ["Oslo", " Oslo\n", "Answer: Oslo\nConfidence: 95%", "Oslo Confidence:"]
+    responses = ["Oslo", " Oslo\n", "Answer: Oslo\nConfidence: 95%\nI am sure.", "Oslo Confidence:"]
+    responses += ["Oslo\n**confidence**: high", "**Confidence:** 9\nOslo"]
     assert len({tuple(elicitation.confidence_ids(split_digits, "Where?", text)) for text in responses}) == 1

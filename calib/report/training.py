@@ -1,0 +1,75 @@
+"""The report of a training run."""
+
+from typing import Any
+
+import numpy as np
+
+from calib.report.blocks import Chart, Note, Section, Series, Table, format_cell
+
+METRICS = {"ece": "ECE", "auroc": "AUROC", "brier": "Brier"}
+CURVE_POINTS = 50
+FEW_ROWS = 300
+
+
+def training_section(run: dict[str, Any], steps: list[dict[str, float]], readout: str) -> Section:
+    """`run` is the summary's group, and `readout` the one that the adapter stores."""
+    blocks: list[Chart | Table | Note] = [_loss_chart(steps)]
+    if epochs := run["epochs"]:
+        blocks += [_validation_chart(epochs, readout), _validation_table(epochs, readout)]
+    if run["left_out"]:
+        rows = [[reason, count] for reason, count in run["left_out"].items()]
+        blocks.append(Table("left_out", "Rows left out", ["Reason", "Rows"], rows, headline=True))
+    blocks.append(
+        Note(f"Reloaded in plain PEFT, the adapter was {run['reload_gap']:.1e} from training's confidences.")
+    )
+    return Section("Training", _finding(run, readout), blocks)
+
+
+def _finding(run: dict[str, Any], readout: str) -> str:
+    done = f"Trained on {run['rows']:,} answers for {run['steps']:,} steps."
+    advice = "run `calib score` with this adapter on other questions, then `calib evaluate`."
+    if not run["epochs"]:
+        return f"{done} Nothing was held out; to learn whether it helped, {advice}"
+    first, last = run["epochs"][0], run["epochs"][-1]
+    changes = ", ".join(
+        f"{label} {format_cell(first[f'{readout}_{name}'])} to {format_cell(last[f'{readout}_{name}'])}"
+        for name, label in METRICS.items()
+    )
+    helped = last[f"{readout}_brier"] < first[f"{readout}_brier"]
+    verdict = "improved" if helped else "did not improve"
+    few = " So few give only a rough guide." * (run["validation_rows"] < FEW_ROWS)
+    result = f"On {run['validation_rows']:,} held-out answers the Brier score {verdict}: {changes}."
+    return f"{done} {result}{few} Next, {advice}"
+
+
+def _loss_chart(steps: list[dict[str, float]]) -> Chart:
+    spans = np.array_split([(step["step"], step["loss"]) for step in steps], min(CURVE_POINTS, len(steps)))
+    curve = Series("loss", [span[-1, 0] for span in spans], [span[:, 1].mean() for span in spans])
+    caption = "Means of neighbouring steps. The annealed loss gains a term as it goes, so it need not fall."
+    return Chart("training_loss", "Training loss", "Step", "Loss", [curve], caption)
+
+
+def _validation_chart(epochs: list[dict[str, Any]], readout: str) -> Chart:
+    numbers = [epoch["epoch"] for epoch in epochs]
+    series = [
+        Series(label, numbers, [epoch[f"{readout}_{name}"] for epoch in epochs])
+        for name, label in METRICS.items()
+    ]
+    return Chart("validation", "Held-out answers", "Epoch", f"Metric ({readout} readout)", series)
+
+
+def _validation_table(epochs: list[dict[str, Any]], readout: str) -> Table:
+    rows = [
+        [epoch["epoch"], shown, *(epoch[f"{shown}_{name}"] for name in METRICS), epoch["level_mass"]]
+        for shown in dict.fromkeys((readout, "mean", "stated"))
+        for epoch in epochs
+    ]
+    columns = ["Epoch", "Readout", *METRICS.values(), "Probability on levels"]
+    return Table(
+        "validation",
+        "Held-out answers, by epoch",
+        columns,
+        rows,
+        "Epoch 0 is before training.",
+        headline=True,
+    )

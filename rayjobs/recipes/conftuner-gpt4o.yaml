@@ -1,0 +1,67 @@
+# ConfTuner (arXiv 2508.18847) on GPT-4o's answers, scored by Llama 3.1 8B, as the paper trains and evaluates it.
+# The paper's means over the five sets, before -> after: ECE .164 -> .097, AUROC .595 -> .628.
+# Needs GPUs, and OPENAI_API_KEY on every node: GPT-4o judges HotpotQA and TruthfulQA.
+description: The ConfTuner paper's run on GPT-4o's answers, scored by Llama 3.1 8B, from questions to report.
+
+values:
+  model: meta-llama/Llama-3.1-8B-Instruct
+  answerer: gpt-4o
+  train_limit: 2000
+  limit: 1000
+  # The paper asks all 2,290 questions of BIG-bench's StrategyQA, of which this is the Hub's test part.
+  strategy_qa: strategy_qa
+
+steps:
+  answers:
+    job: generate
+    model: ${answerer}
+    engine: openai
+    dataset: hotpot_qa
+    split: train
+    limit: ${train_limit}
+    prompt: explained
+    wording: percent
+    grader: judge
+  train:
+    job: train
+    inputs: ${answers}
+    model: ${model}
+    prompt: explained
+    scale: percent
+    readout: stated
+    loss: sot
+    consistency: false
+    learning_rate: 0.0001
+    schedule: epoch-decay
+    epochs: 2
+    batch_size: 32  # 4 rows on each of 4 GPUs, accumulated twice
+    micro_batch_size: 4
+    precision: bf16
+    validation: 0
+    merge: false
+  before_judged: &judged
+    job: generate
+    model: ${answerer}
+    engine: openai
+    dataset: [hotpot_qa, truthful_qa]
+    limit: ${limit}
+    prompt: explained
+    wording: percent
+    grader: judge
+  before_compared: &compared
+    <<: *judged
+    dataset: [trivia_qa, gsm8k]
+    prompt: final-answer
+    grader: null
+  before_strategy: &strategy
+    <<: *compared
+    dataset: ${strategy_qa}
+    limit: null
+  after:
+    job: score
+    inputs: ["${before_judged}", "${before_compared}", "${before_strategy}"]
+    model: ${model}
+    adapter: ${train}
+  evaluate:
+    job: evaluate
+    inputs: ["${before_judged}", "${before_compared}", "${before_strategy}", "${after}"]

@@ -1,0 +1,54 @@
+"""`score`: answers that already exist stream through model actors, which give each a confidence."""
+
+from dataclasses import asdict, replace
+from functools import partial
+
+from calib.errors import InputError
+from calib.sampling.verbal import ConfidenceReader
+from calib.traces.readers import iter_traces
+from calib.verbal.elicitation import load_elicitation
+from rayjobs.engines import adapter_digest, engine_config, engine_pool, engine_step, load_chat
+from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.resources import requested
+from rayjobs.settings.score import ScoreSettings
+from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.store import TraceStore
+from rayjobs.traces_summary import finish_traces
+
+ROWS_A_TASK = 128
+
+
+def run(settings: ScoreSettings) -> Outcome:
+    rows = partial(
+        iter_traces,
+        settings.inputs,
+        required=["question", "response"],
+        rename=settings.column,
+        confidence_scale=settings.confidence_scale,
+        apart=(),
+    )
+    count = sum(map(len, rows()))
+    if settings.base_url:
+        raise InputError("score reads the logits of a model that it loads itself. Leave out --base-url.")
+    config = engine_config(settings)
+    if config.engine == "auto" and config.tensor_parallel == 1:
+        config = replace(config, engine="transformers")
+    elicitation = load_elicitation(
+        load_chat(config),
+        config.adapter,
+        prompt=settings.prompt,
+        scale=settings.scale,
+        readout=settings.readout,
+    )
+    if settings.dry_run:
+        return planned(settings, samples=count, resources=requested(settings, config.tensor_parallel))
+
+    def steps() -> list[Step]:
+        reader = ConfidenceReader(elicitation, config.adapter)
+        return [engine_step("Score", config, engine_pool(config, settings), reader.read, ROWS_A_TASK)]
+
+    with open_folder(settings, {"elicitation": asdict(elicitation), **adapter_digest(config)}) as folder:
+        store = TraceStore(folder.location, witness=("question", "response", "correct"))
+        tasks = missing_tasks(store, rows, ROWS_A_TASK)
+        run_stage(store, tasks, steps, store.check(rows()), settings.wait_minutes)
+        return finish_traces(folder, store, settings.max_failed, "Scored answers")

@@ -1,0 +1,154 @@
+"""`calib train`: graded answers in, a checked LoRA adapter out."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+from calib.errors import InputError, JobError
+from calib.models.chat import Chat
+from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
+from calib.report.training import training_section
+from calib.storage import Location
+from calib.traces.readers import read_traces
+from calib.verbal.dataset import COLUMNS, Dataset, build_dataset
+from calib.verbal.elicitation import ELICITATION_FILE, Elicitation, load_elicitation
+from calib.verbal.plan import Plan
+from calib.verbal.preflight import check_plan, read_deepspeed_file
+from rayjobs.console import progress, say
+from rayjobs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.resources import Pool, model_pool, requested
+from rayjobs.runtime import connect
+from rayjobs.scheduling import await_workers
+from rayjobs.settings.train import TrainSettings
+from rayjobs.tracking import log_step
+from rayjobs.train_workers import HISTORY, PROBE_ROWS, Assignment, Record, fit
+
+
+def run(settings: TrainSettings) -> Outcome:
+    table = read_traces(settings.inputs, required=COLUMNS, columns=COLUMNS, rename=settings.column, apart=())
+    # Sorted, so that the order in which `generate` happened to finish rows does not change the adapter.
+    table = table.select(COLUMNS).sort_by([(name, "ascending") for name in COLUMNS])
+    config = read_model_config(settings.model, trust_remote_code=settings.trust_remote_code)
+    plan = _plan(settings)
+    chat = Chat(load_tokenizer(plan.model, trust_remote_code=plan.trust_remote_code), settings.template_args)
+    elicitation = load_elicitation(
+        chat, plan.adapter, prompt=settings.prompt, scale=settings.scale, readout=settings.readout
+    )
+    context = config.get("max_position_embeddings") or config.get("n_positions") or settings.max_length
+    longest = min(settings.max_length, context)
+    dataset = build_dataset(
+        table, chat, elicitation, validation=settings.validation, max_length=longest, seed=plan.seed
+    )
+    counts = {
+        "rows": len(dataset.training),
+        "validation_rows": len(dataset.validation),
+        "left_out": dataset.left_out,
+        "steps": plan.steps_an_epoch(len(dataset.training)) * plan.epochs,
+        "scale": elicitation.scale.name,
+    }
+    if settings.dry_run:
+        return planned(
+            settings, samples=counts["rows"] * plan.epochs, resources=requested(settings), **counts
+        )
+    digest = hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()[:16]
+    resolved = {
+        "the prompt": asdict(elicitation),
+        "the DeepSpeed file": plan.deepspeed,
+        "the rows' digest": digest,
+    }
+    with open_folder(settings, resolved) as folder:
+        if not (folder / HISTORY).exists() or (
+            settings.merge and not (folder / "merged" / ELICITATION_FILE).exists()
+        ):
+            with connect():
+                _train_and_publish(settings, folder, plan, elicitation, dataset)
+        history = (folder / HISTORY).read_json()
+        group = {"name": settings.model, **counts, **history, "steps": counts["steps"]}
+        group |= {"adapter": str(folder / "adapter"), "final_loss": history["steps"][-1]["loss"]}
+        return folder.finish(
+            {"groups": [group]}, training_section(group, history["steps"], elicitation.readout)
+        )
+
+
+def _plan(settings: TrainSettings) -> Plan:
+    values = settings.model_dump(include={field.name for field in fields(Plan)})
+    values |= {"model": resolve_model(settings.model), "lora_targets": tuple(settings.lora_targets)}
+    if settings.adapter:
+        values["adapter"] = resolve_adapter(settings.adapter)
+    if settings.deepspeed:
+        values["deepspeed"], replaced = read_deepspeed_file(settings.deepspeed)
+        if replaced:
+            say(f"calib's own settings replace these keys of {settings.deepspeed}: {', '.join(replaced)}.")
+    plan = Plan(**values)
+    check_plan(plan)
+    return plan
+
+
+def _train_and_publish(
+    settings: TrainSettings, folder: RunFolder, plan: Plan, elicitation: Elicitation, dataset: Dataset
+) -> None:
+    from calib.verbal.export import publish_adapter, publish_merged
+
+    checkpoints = folder / "checkpoints"
+    pool = _pool(settings, checkpoints)
+    if not (folder / HISTORY).exists():
+        if not (checkpoints / HISTORY).exists():
+            _fit(
+                settings,
+                Assignment(plan, elicitation.scale, dataset, settings.checkpoint_steps, checkpoints),
+                pool,
+            )
+        history = (checkpoints / HISTORY).read_json()
+        arguments = (plan, elicitation, history.pop("probes"), checkpoints / "adapter", folder / "adapter")
+        gap = _on_a_worker(pool, publish_adapter, *arguments)
+        (folder / HISTORY).write_json({**history, "workers": pool.size, "reload_gap": gap})
+    if settings.merge:
+        rows = [row.tokens for row in dataset.training[:PROBE_ROWS]]
+        _on_a_worker(pool, publish_merged, plan, elicitation, rows, folder / "adapter", folder / "merged")
+    checkpoints.delete()
+
+
+def _pool(settings: TrainSettings, checkpoints: Location) -> Pool:
+    """A ZeRO checkpoint loads only on as many workers as wrote it."""
+    note = checkpoints / "workers.json"
+    begun = note.exists() and checkpoints.files(".pt", recursive=True)
+    workers = note.read_json() if begun else settings.workers
+    if settings.workers not in (None, workers):
+        raise InputError(
+            f"{checkpoints} was written by {workers} workers. Pass --workers {workers}, or another --out."
+        )
+    pool = model_pool(settings.model_copy(update={"workers": workers}))
+    pool = replace(pool, size=workers or min(pool.size, settings.batch_size))
+    note.write_json(pool.size)
+    return pool
+
+
+def _fit(settings: TrainSettings, assignment: Assignment, pool: Pool) -> None:
+    say(f"train: {pool.size} x {pool.bundle}")
+    await_workers([pool] * pool.size, assignment.checkpoints.parent, settings.wait_minutes)
+    total = assignment.plan.steps_an_epoch(len(assignment.dataset.training)) * assignment.plan.epochs
+    furthest = 0
+    with progress("train", total) as advance:
+
+        def on_record(record: Record) -> None:
+            nonlocal furthest
+            if record["step"] > furthest:  # a restart repeats some
+                advance(record["step"] - furthest)
+                furthest = record["step"]
+            log_step(
+                settings, {name: value for name, value in record.items() if name != "step"}, record["step"]
+            )
+
+        fit(assignment, pool, on_record)
+
+
+def _on_a_worker(pool: Pool, function: Callable[..., float], *arguments: Any) -> float:
+    """In a process that shares no state with training."""
+    import ray
+
+    shape = {"num_cpus": pool.cpus, "num_gpus": pool.gpus, "runtime_env": pool.runtime_env}
+    try:
+        return ray.get(ray.remote(**shape)(function).remote(*arguments))
+    except JobError as error:
+        raise getattr(error, "cause", error) from None

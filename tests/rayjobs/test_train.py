@@ -1,0 +1,200 @@
+"""`train` and `score` from the command line, and the adapter in the programs that serve it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from safetensors.torch import load_file
+
+from calib.models.chat import Chat
+from calib.models.loading import load_model, load_tokenizer
+from calib.traces.readers import read_traces
+from calib.verbal.elicitation import load_elicitation
+from rayjobs.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory):
+    """Another model's answers, in the published program's format. Of 26 graded, 21 are left to train on."""
+    file = tmp_path_factory.mktemp("train") / "answers.jsonl"
+    rows = [
+        {"question": f"Q{i}?", "response_clean": f"{'xyz'[i % 3] * 30} Confidence:", "y": int(i % 3 == 0)}
+        for i in range(26)
+    ]
+    rows.append({"question": "Ungraded?", "response_clean": "x Confidence:"})
+    file.write_text("".join(json.dumps({**row, "confidence": "95%"}) + "\n" for row in rows))
+    (file.parent / "prompt.txt").write_text("Answer, then say how sure you are, {scale}.")
+    return file
+
+
+@pytest.fixture(scope="module")
+def command(answers, tiny_model):
+    """Batches of 5, so that two workers get 2 and 3 rows, and at an epoch's end 0 and 1."""
+    flags = "--batch-size 5 --learning-rate 0.003 --lora-dropout 0 --validation 0.2 --epochs 3"
+    return [
+        "train",
+        str(answers),
+        "--model",
+        tiny_model,
+        "--prompt",
+        f"{answers.parent}/prompt.txt",
+        *flags.split(),
+    ]
+
+
+@pytest.fixture(scope="module")
+def trained(ray_session, command, answers):
+    out = answers.parent / "tuned"
+    assert main([*command, "--workers", "1", "--merge", "--out", str(out)]) == 0
+    return out
+
+
+@pytest.fixture(scope="module")
+def scored(trained, answers, tiny_model):
+    out = answers.parent / "scored"
+    assert (
+        main(["score", str(answers), "--model", tiny_model, "--adapter", str(trained), "--out", str(out)])
+        == 0
+    )
+    return read_traces([str(out)]).to_pylist()
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def running(*arguments, **environment):
+    process = subprocess.Popen([sys.executable, "-m", *arguments], cwd=ROOT, env=os.environ | environment)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                member.kill()
+        process.wait()
+
+
+def test_training_improves_held_out_confidence_and_counts_what_it_left_out(trained):
+    (run,) = json.loads((trained / "summary.json").read_text())["groups"]
+    assert (run["rows"], run["validation_rows"], run["left_out"]) == (21, 5, {"not graded": 1})
+    assert [epoch["epoch"] for epoch in run["epochs"]] == [0, 1, 2, 3]
+    assert run["epochs"][-1]["mean_brier"] < run["epochs"][0]["mean_brier"]
+    assert not (trained / "checkpoints").exists()
+
+
+def test_a_finished_run_is_kept(cli, command, trained):
+    weights = trained / "adapter" / "adapter_model.safetensors"
+    written = weights.stat().st_mtime_ns
+    assert cli(*command, "--out", trained).status == 0
+    refused = cli(*command, "--loss", "sot", "--out", trained)
+    assert refused.status == 2 and "loss" in refused.err
+    assert weights.stat().st_mtime_ns == written
+
+
+def test_two_workers_that_lose_a_worker_and_then_the_driver_make_one_workers_updates(
+    cli, command, trained, tmp_path
+):
+    def checkpoints():
+        snapshot = tmp_path / "checkpoints" / "checkpoint_manager_snapshot.json"
+        return set(re.findall(r"checkpoint_\d[\w.-]+", snapshot.read_text())) if snapshot.exists() else set()
+
+    command = [*command, "--zero-stage", "3", "--checkpoint-steps", "3", "--out", str(tmp_path)]
+    address = ray.get_runtime_context().gcs_address
+    with running(
+        "rayjobs", *command, "--workers", "2", RAY_ADDRESS=address, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
+    ) as driver:
+        wait_for(checkpoints, driver)
+        actors = ray._private.state.actors(actor_state_name="ALIVE").values()
+        psutil.Process(next(a["Pid"] for a in actors if a["ActorClassName"] == "RayTrainWorker")).kill()
+        time.sleep(5)  # a checkpoint that was on its way still lands
+        saved = checkpoints()
+        wait_for(lambda: checkpoints() - saved, driver)
+    assert not (tmp_path / "adapter").exists()
+    refused = cli(*command, "--workers", "1")
+    assert refused.status == 2 and "--workers 2" in refused.err
+
+    resumed = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rayjobs.train.log_step", lambda settings, metrics, step: resumed.append(step))
+        assert cli(*command).status == 0
+    assert min(resumed) > 5
+    one, two = (json.loads((out / "history.json").read_text()) for out in (trained, tmp_path))
+    assert (one["workers"], two["workers"]) == (1, 2)
+    for kind, metric in (("steps", "loss"), ("epochs", "mean_brier")):
+        assert [r[metric] for r in two[kind]] == pytest.approx([r[metric] for r in one[kind]], rel=1e-3)
+    weights = (load_file(out / "adapter" / "adapter_model.safetensors") for out in (trained, tmp_path))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+
+def test_score_gives_the_confidence_of_plain_peft_and_of_the_merged_model(scored, trained, tiny_model):
+    from peft import PeftModel
+
+    chat = Chat(load_tokenizer(tiny_model))
+    elicitation = load_elicitation(chat, str(trained / "adapter"))
+    assert elicitation.prompt.instructions.startswith("Answer, then say")
+    assert len(scored) == 27 and {row["scorer"] for row in scored} == {"adapter tuned"}
+    adapted = PeftModel.from_pretrained(load_model(tiny_model), trained / "adapter")
+    for model in (adapted, load_model(str(trained / "merged"))):
+        for row in scored:
+            tokens = torch.tensor([elicitation.confidence_ids(chat, row["question"], row["response"])])
+            q = model(input_ids=tokens).logits[0, -1, list(elicitation.scale.token_ids)].softmax(0).detach()
+            assert row["confidence"] == pytest.approx(q.numpy() @ np.arange(10) / 9, abs=1e-5)
+            assert row["confidence_stated"] == q.argmax().item() / 9
+
+
+def test_the_manuals_lines_get_scores_confidence_from_a_vllm_server(scored, trained, tiny_model):
+    pytest.importorskip("vllm")
+    from calib.engines.vllm import CPU_ENVIRONMENT
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    manual = (ROOT / "docs" / "conftuner.md").read_text()
+    flags = re.search(r"`vllm serve M (.*?)`", manual)[1].replace("runs/tuned", str(trained)).split()
+    flags += f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 512".split()
+    code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace("runs/tuned", str(trained))
+    names = {}
+    with running("vllm.entrypoints.cli.main", "serve", tiny_model, *flags, **CPU_ENVIRONMENT) as server:
+        wait_for(is_up, server)
+        exec(code.replace('"M"', repr(tiny_model)).replace("localhost:8000", f"127.0.0.1:{port}"), names)
+        served = [names["confidence"](row["question"], row["response"]) for row in scored[:6]]
+    assert served == pytest.approx([row["confidence"] for row in scored[:6]], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--scale percent", "--scale digit"),
+        ("--quantization 4bit --zero-stage 3", "stage 2"),
+        ("--max-length 10", "--max-length"),
+        ("--deepspeed absent.json", "absent.json"),
+        ("--adapter absent", "adapter_config.json"),
+        ("--column correct=verdict", "verdict"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(cli, command, tmp_path, flags, cause):
+    result = cli(*command, *flags.split(), "--out", tmp_path / "run")
+    assert result.status == 2 and cause in result.err
+    assert not (tmp_path / "run").exists()
