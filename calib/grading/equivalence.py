@@ -15,6 +15,8 @@ MAX_EXPRESSION_CHARACTERS = 1000
 
 _MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln|exp)\b")
 _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")  # or a list of two, which no single number could equal
+_EQUALITIES = re.compile(r"(?!.*(?:or|and|\\[lg]e|\\ne))[^,;<>!]+=([^=]+)")  # m + n = 20 + 5 = 25
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
 
 
@@ -32,6 +34,10 @@ def canonical(answer: str) -> str:
 def equivalent(gold: str, answer: str, checker: Checker) -> bool | Status:
     """Whether a mathematical answer is right, or why that is unknown."""
     wanted, given = _form(gold), _form(answer)
+    if wanted.number and not given.number and (chain := _EQUALITIES.fullmatch(answer)):
+        given = result if (result := _form(chain[1])).number else given
+    if given.number and not wanted.number and _DECIMAL_COMMA.fullmatch(gold):
+        wanted = _form(gold.replace(",", "."))
     if wanted.number and given.number:
         return same_number(wanted.number, given.number)
     if wanted.key == given.key:

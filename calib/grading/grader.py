@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
     @property
     def golds(self) -> tuple[str, ...]:
-        return tuple(gold for gold in self.gold or () if gold and not gold.isspace())
+        return tuple(filter(str.strip, filter(None, self.gold or ())))
 
     @property
     def case(self) -> Case:

@@ -51,7 +51,7 @@ def parse_confidence(text: str) -> float | None:
 def without_confidence(text: str) -> str:
     """The reply without `Confidence: ...` or `90% sure`, whose numbers are no answer."""
     lowered = text.lower()
-    if any(words in lowered for words in ("% sure", "% confiden", "% certain")):
+    if "%" in text and any(words in lowered for words in ("% sure", "% confiden", "% certain")):
         text = _STATEMENTS[1].sub("", text)
     if "confidence" not in lowered:
         return text.strip()

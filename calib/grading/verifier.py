@@ -21,13 +21,19 @@ def parsed(answer: str) -> list[Any]:
 
 
 def equal(gold: str, answer: str) -> bool:
+    # Most answers are wrong, and their values show it ten times sooner than simplifying does.
+    if "%" not in gold + answer:
+        wanted, given = value(gold), value(answer)
+        if wanted is not None and given is not None and abs(wanted - given) > 1e-4 * (1 + abs(wanted)):
+            return False
     return verify(parsed(gold), parsed(answer), timeout_seconds=None, raise_on_error=True)
 
 
+@lru_cache(maxsize=4096)
 def value(answer: str) -> float | None:
     try:
         number = float(parsed(answer)[0].evalf())
-    except (AttributeError, IndexError, TypeError):
+    except (AttributeError, IndexError, TypeError, ValueError, ArithmeticError):
         return None
     return number if math.isfinite(number) else None
 
@@ -37,7 +43,7 @@ def serve(seconds: float) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     replies, sys.stdout = sys.stdout, sys.stderr
-    equal("\\frac{x}{2}", "\\sqrt{2}")  # the parser's and sympy's first use is slow, and no answer's fault
+    equal("\\frac{x}{2}", "\\sqrt{2}")  # the first use is slow, and no answer's fault
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)

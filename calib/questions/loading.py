@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from hashlib import blake2b
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,6 +17,7 @@ from calib.questions.hub import read_hub, unknown_split
 from calib.questions.shapes import reshape
 from calib.storage import Location
 from calib.traces.files import FORMATS, concat, read_table, split_name
+from calib.traces.keys import text_id
 from calib.traces.schema import SCHEMA
 
 _OTHER_FILES = ("xlsx", "xls", "txt", "yaml", "yml", "pkl", "zip")  # not read, but surely no Hub id
@@ -79,11 +79,12 @@ def _rows(source: str, split: str | None) -> tuple[str, pa.Table]:
             raise InputError(f"{source} is one file, and has no splits. Leave out --split.")
         return stem, read_table(location)
     folder = Location.of(path)
+    name = f"{folder.name}_{config}" if config else folder.name
     if folder.is_local and folder.is_dir():
-        return folder.name, read_hub(folder.path, config or None, split)
+        return name, read_hub(folder.path, config or None, split)
     # `data/questions` with a `data` folder here is a mistyped path, not somebody's data set.
     if _HUB_ID.fullmatch(path) and not folder.parent.is_dir():
-        return "_".join(filter(None, (folder.name, config))), read_hub(path, config or None, split)
+        return name, read_hub(path, config or None, split)
     close = "".join(f" Did you mean {name}?" for name in get_close_matches(source.lower(), BENCHMARKS, 1))
     raise InputError(
         f"{source} is no benchmark, file or Hub id (OWNER/NAME).{close} Check the path, or choose from: "
@@ -103,7 +104,3 @@ def _unique_ids(given: Sequence[str | None], questions: Sequence[str | None]) ->
             seen[identifier] += 1
         ids.append(identifier)
     return ids
-
-
-def text_id(question: str) -> str:
-    return blake2b(" ".join(question.split()).encode(), digest_size=8).hexdigest()

@@ -44,6 +44,8 @@ def reshape(table: pa.Table, rename: Mapping[str, str], source: str) -> dict[str
         return next((name for name in usable if name in columns), None)
 
     if (asked := first(QUESTIONS)) is None:
+        if empty := [matched[name] for name in QUESTIONS if name in matched]:
+            raise InputError(f"{source}: the column {empty[0]!r} is empty. Fill in the questions.")
         raise missing_column("question", table.column_names, source)
     questions = _questions(columns, asked)
     identifier, answered = first(IDS), first(GOLDS)

@@ -168,6 +168,7 @@ def test_a_row_without_a_question_or_gold_keeps_its_place(load):
 @pytest.mark.parametrize(
     ("row", "options", "message"),
     [
+        ({"Question": None}, {}, "'Question' is empty"),
         ({"questoin": "Q"}, {}, "--column question=questoin"),
         ({"question": "Q"}, {"rename": {"gold": "key"}}, "no column 'key'"),
         ({"question": "Q"}, {"rename": {"glod": "question"}}, "no such column"),
