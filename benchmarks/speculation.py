@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 
 from benchmarks.measure import Figure, sample_data, seconds
 from calib.models.chat import Chat
-from calib.models.loading import load_model, load_tokenizer
+from calib.models.loading import default_device, load_model, load_tokenizer
 from calib.sts.decoding import Answer, Decoding, SpeculativeDecoder
 from calib.sts.drafters import CausalDrafter, Drafter
 from calib.sts.dspark import DSparkDrafter, Qwen3DSparkModel
@@ -56,7 +56,7 @@ def on_cpu() -> list[Figure]:
 
 def on_gpu() -> list[Figure]:
     torch.manual_seed(0)
-    with torch.device("cuda"):
+    with torch.device(default_device()):
         target = AutoModelForCausalLM.from_config(Qwen3Config(num_hidden_layers=36, **QWEN3_4B)).eval()
         drafter = DSparkDrafter(
             Qwen3DSparkModel(Qwen3Config(num_hidden_layers=5, **QWEN3_4B, **DSPARK_HEADS)).eval()
@@ -69,7 +69,8 @@ def on_gpu() -> list[Figure]:
             model.to(getattr(torch, dtype))
         figures += losslessness(dtype, target, drafter, prompts[:8])
     for batch_size in (32, 128):
-        decoding = Decoding(max_tokens=128, batch_size=batch_size)
+        # Near temperature 1 random models are so flat that they would agree by chance.
+        decoding = Decoding(max_tokens=64, temperature=0.1, batch_size=batch_size)
         figures += throughput("random Qwen3-4B with DSpark, bfloat16", target, drafter, prompts, decoding, 64)
     return figures
 

@@ -137,8 +137,10 @@ class SpeculativeDecoder:
 
     def _run_target(self, tokens: Tensor, span: Span, *, prompt: bool) -> Tensor:
         """The distribution after each token, or after the last of a prompt."""
-        options = {"output_hidden_states": self.drafter.needs_hidden_states, "logits_to_keep": int(prompt)}
-        output = forward(self.target, self.target_cache, tokens, span, **options)
+        hidden, keep = self.drafter.needs_hidden_states, 1 if prompt else tokens.shape[1]
+        output = forward(
+            self.target, self.target_cache, tokens, span, output_hidden_states=hidden, logits_to_keep=keep
+        )
         self.drafter.observe(self.draft_cache, tokens, span, output.hidden_states, prompt=prompt)
         _finite(output.logits.amax(-1), "target")
         return distribution(output.logits, self.decoding.temperature)

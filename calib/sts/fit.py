@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from calib.metrics.calibration import Floats
-from calib.sts.calibration import Calibration
+from calib.metrics.calibration import Floats, ece
+from calib.sts.calibration import Calibration, sigmoid, survival
 from calib.sts.records import Records
 
 BINS = 20
@@ -57,8 +57,8 @@ class Fit:
     def as_file(self, records: Records, sources: Sequence[str]) -> dict[str, Any]:
         """The content of calibration.json: DeepSpec's keys, then SGLang's."""
         before = [
-            float(score_slice(records, [1.0] * position, [1.0], self.bins)[0])
-            for position in range(records.block_size)
+            ece(chances[records.lengths > k], records.accepted[records.lengths > k] > k, self.bins)
+            for k, chances in enumerate(survival(sigmoid(records.logits)))
         ]
         after = [float(curve.min()) for curve in self.curves]
         return {
@@ -81,37 +81,33 @@ def score_slice(
     records: Records, settled: Sequence[float], candidates: Sequence[float] | Floats, bins: int = BINS
 ) -> Floats:
     """The ECE of the position after the `settled` temperatures, for each candidate temperature."""
-    return _score(_next_position(records, settled), candidates, bins)
+    earlier = np.ones(len(records))
+    for logits, temperature in zip(records.logits, settled, strict=False):
+        earlier *= sigmoid(logits / temperature)
+    return _score(records, len(settled), earlier, candidates, bins)
 
 
 def fit_temperatures(records: Records, grid: Grid | None = None, bins: int = BINS) -> Fit:
-    fit = Fit(grid or Grid(), bins)
+    fit, earlier = Fit(grid or Grid(), bins), np.ones(len(records))
     slices = fit.grid.slices(os.cpu_count() or 1)
     with ThreadPoolExecutor(len(slices)) as pool:
-        for _ in range(records.block_size):
-            position = _next_position(records, fit.temperatures)
-            scores = [pool.submit(_score, position, candidates, bins) for candidates in slices]
+        for position, logits in enumerate(records.logits):
+            scores = [pool.submit(_score, records, position, earlier, each, bins) for each in slices]
             fit.curves.append(np.concatenate([score.result() for score in scores]))
+            earlier *= sigmoid(logits / fit.temperatures[-1])
     return fit
 
 
-def _next_position(records: Records, settled: Sequence[float]) -> tuple[Floats, Floats, Floats]:
-    """Its logits, the survival before it and its labels, for the records that reach it."""
-    position = len(settled)
-    reach = records.lengths > position
-    earlier = Calibration.of_temperatures(settled).confidence(records.logits[:position]).prod(axis=0)
-    labels = records.accepted[reach] > position
-    return records.logits[position][reach], earlier[reach], labels.astype(np.float64)
-
-
 def _score(
-    position: tuple[Floats, Floats, Floats], candidates: Sequence[float] | Floats, bins: int
+    records: Records, position: int, earlier: Floats, candidates: Sequence[float] | Floats, bins: int
 ) -> Floats:
     from calib.sts.kernel import bin_gaps
 
-    logits, earlier, labels = position
-    if not logits.size:
+    reach = records.lengths > position
+    if not reach.any():
         # Nothing speaks for a change, as in a fold that lacks the longest records.
         return np.abs(np.log(candidates))
-    gaps = bin_gaps(logits, earlier, labels, 1 / np.asarray(candidates, np.float64), bins)
-    return np.abs(gaps).sum(axis=1) / logits.size
+    labels = (records.accepted[reach] > position).astype(np.float64)
+    scales = 1 / np.asarray(candidates, np.float64)
+    gaps = bin_gaps(records.logits[position][reach], earlier[reach], labels, scales, bins)
+    return np.abs(gaps).sum(axis=1) / labels.size

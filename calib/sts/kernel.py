@@ -8,20 +8,11 @@ import numpy as np
 from calib.metrics.calibration import Floats
 from calib.sts.calibration import CLAMP
 
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
-
-
-@numba.njit(inline="always")
-def _exp(x: float) -> float:
-    """exp(x) as exp(x / 128) ** 128, good to 1e-13. Unlike a call to libm, it compiles to vector code."""
-    # Past 37 a sigmoid is 1 in float64, or far below the clamp.
-    x = min(max(x, -37.0), 37.0) * (1 / 128)
-    value = 0.0
-    for coefficient in _TAYLOR:
-        value = value * x + coefficient
-    for _ in range(7):
-        value *= value
-    return value
+# exp(x) is a short Taylor series at x / 64, squared six times. Unlike a call to libm, that compiles
+# to vector code, and the sigmoid made from it is within 1e-13.
+TAYLOR = tuple(1 / math.factorial(power) for power in range(7, -1, -1))
+SQUARINGS = 6
+SATURATED = 37.0  # past this, a sigmoid is 1 in float64 or far below the clamp
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
@@ -31,15 +22,25 @@ def bin_gaps(logits: Floats, earlier: Floats, labels: Floats, scales: Floats, bi
     Records are summed in order for each scale, so a slice of the scales gives the same bits as all.
     """
     gaps = np.zeros(scales.size * bins)
-    gap = np.empty(scales.size)
-    cell = np.empty(scales.size, np.uint32)
+    value, cell = np.empty(scales.size), np.empty(scales.size, np.uint32)
     first_cell = (np.arange(scales.size) * bins).astype(np.int32)
+    limit = SATURATED / 2**SQUARINGS
     for record in range(logits.size):
-        logit, before, label = logits[record], earlier[record], labels[record]
+        shrunk, before, label = -logits[record] / 2**SQUARINGS, earlier[record], labels[record]
+        # Several short loops keep the processor busier than one long chain of dependent steps.
         for point in range(scales.size):
-            chance = min(max(before / (1 + _exp(-logit * scales[point])), CLAMP), 1 - CLAMP)
-            gap[point] = chance - label
-            cell[point] = first_cell[point] + np.int32(chance * bins)
+            x, series = min(max(shrunk * scales[point], -limit), limit), 0.0
+            for coefficient in TAYLOR:
+                series = series * x + coefficient
+            value[point] = series
         for point in range(scales.size):
-            gaps[cell[point]] += gap[point]
+            power = value[point]
+            for _ in range(SQUARINGS):
+                power *= power
+            value[point] = before / (1 + power)
+        for point in range(scales.size):
+            chance = min(max(value[point], CLAMP), 1 - CLAMP)
+            value[point], cell[point] = chance - label, first_cell[point] + np.int32(chance * bins)
+        for point in range(scales.size):
+            gaps[cell[point]] += value[point]
     return gaps.reshape(scales.size, bins)

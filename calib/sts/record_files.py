@@ -153,7 +153,7 @@ def _read_shard(file: Location) -> Records:
     def where(row: int) -> str:
         return f"{file}, row {row + 1}"
 
-    resumes = (observed[:, 1:] > observed[:, :-1]).any(axis=1)
+    resumes = np.logical_or.reduce(observed[:, 1:] > observed[:, :-1], axis=1)
     _refuse(resumes, where, "observed_mask has a gap. A position counts only if those before it do")
     return _checked(logits[observed], labels[observed], observed.sum(axis=1), where)
 
