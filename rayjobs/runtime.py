@@ -33,6 +33,8 @@ def connect() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    # Else Ray reports as an error, for each pool, that Ray Data keeps actors' arguments in the object store.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
         if address := os.environ.get("RAY_ADDRESS"):
             _join(address)

@@ -4,8 +4,8 @@ values:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   target: HuggingFaceTB/SmolLM2-360M-Instruct  # the model that `model` drafts for
   dataset: arithmetic
-  train_questions: 640
-  test_questions: 300
+  train_questions: 384
+  test_questions: 200
   engine: transformers  # for so little work, vLLM takes longer to start than it saves
 
 steps:
@@ -64,7 +64,7 @@ steps:
     target: ${target}
     draft: ${model}
     dataset: ${dataset}
-    limit: 32
+    limit: 24
     max_tokens: 32
     block_size: 4
   sts:
