@@ -19,10 +19,11 @@ from calib.errors import JobError
 from calib.storage import Location
 from calib.traces.schema import write_parquet
 from calib.voting.analysis import Plan, analyse
+from calib.voting.cells import grid
 from calib.voting.reading import read_polls
 from calib.voting.rules import Cdg, methods_for, vote
 from calib.voting.studies import doubling_budgets, scaling
-from calib.voting.sweep import Sweep, grid
+from calib.voting.sweep import Sweep
 from calib.voting.weights import Weights
 from rayjobs.settings.sweep import SweepSettings
 

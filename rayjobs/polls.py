@@ -1,5 +1,6 @@
 """Reading traces into polls for `vote` and `sweep`: on the driver, or through Ray Data when large."""
 
+import logging
 import pickle
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from calib.errors import InputError
+from calib.storage import Location
 from calib.traces.cells import BadCell
 from calib.traces.keys import Keys
 from calib.traces.readers import Options, Part, iter_part, iter_traces, list_parts
@@ -52,14 +54,16 @@ class PollSource:
     def _reduce_on_ray(self, positions: Sequence[float]) -> list[pa.Table]:
         import ray.data
 
-        from rayjobs.resources import await_workers
+        from rayjobs.resources import Pool
+        from rayjobs.scheduling import await_workers
         from rayjobs.tuning import real_cores
 
-        await_workers([{"CPU": 1}], self.settings.wait_minutes)
+        await_workers([Pool(1)], Location.of(self.settings.folder), self.settings.wait_minutes)
         work = partial(_reduce_part, self.parts, self.options, positions, self.settings.window)
         pool = ray.data.TaskPoolStrategy(size=self.settings.workers or real_cores())
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         indices = ray.data.range(len(self.parts), override_num_blocks=len(self.parts))
-        indices.context.enable_progress_bars = False
+        indices.context.enable_progress_bars = indices.context.print_on_execution_start = False
         results: dict[int, list[pa.Table]] = {}
         with progress("Files", len(self.parts)) as advance:
             for row in indices.map(work, compute=pool).iter_rows():

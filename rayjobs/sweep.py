@@ -1,7 +1,9 @@
 """`sweep`: Ray Tune searches CDG's weights, and the best cell is judged on other questions."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +12,10 @@ from calib.errors import InputError
 from calib.report.sweep import sweep_section
 from calib.storage import plain
 from calib.traces.schema import write_parquet
+from calib.voting.cells import Sums, grid, score_trial
 from calib.voting.poll import Poll
 from calib.voting.search import GridSearch, OptunaSearch
-from calib.voting.sweep import Sums, Sweep, grid, score_trial
+from calib.voting.sweep import Sweep
 from calib.voting.weights import Weights
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.polls import PollSource
@@ -38,7 +41,9 @@ def run(settings: SweepSettings) -> Outcome:
         polls = source.read(search.positions)
         sweeps = [Sweep.of(own, settings.folds, settings.seed) for own in _by_model(polls)]
         folder = stack.enter_context(open_folder(settings))
-        stack.enter_context(connect())
+        with ThreadPoolExecutor(1) as meanwhile:  # starting Ray is mostly waiting
+            meanwhile.submit(import_module, "calib.report.figures")
+            stack.enter_context(connect())
         from rayjobs.tuning import real_cores, run_trials
 
         sums = [one for sweep in sweeps for one in sweep.sums]
@@ -61,7 +66,7 @@ def run(settings: SweepSettings) -> Outcome:
         for sweep in sweeps:
             counts = [next(by_poll) for _ in sweep.polls]
             preset = weights.preset_for(sweep.polls[0])
-            suggested = {"suggested_beta": preset and [preset.beta_scale / 2, preset.beta_scale * 1.5]}
+            suggested = {"suggested_beta": preset.suggested_beta if preset else None}
             models.append(sweep.judge(cells, counts, weights.choose(sweep.polls[0])[0]) | suggested)
             tables.append(sweep.table(cells, counts))
         write_parquet(pa.concat_tables(tables), folder / "cells.parquet")

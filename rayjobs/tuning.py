@@ -7,6 +7,7 @@ Tune's own restore is not used, since it cannot take up a search whose later rou
 import hashlib
 import json
 import os
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +21,9 @@ from ray.tune.search import Searcher
 from calib.errors import JobError
 from calib.storage import Location, plain
 from rayjobs.console import progress
-from rayjobs.resources import await_workers, capacity
+from rayjobs.resources import Pool, capacity
 from rayjobs.runtime import usable_cores
+from rayjobs.scheduling import await_workers
 
 Config = dict[str, Any]
 Metrics = dict[str, Any]
@@ -29,7 +31,11 @@ Results = list[tuple[Config, Metrics]]
 Trial = Callable[[Config, Any], Metrics]
 
 RETRIES = 2  # for a lost node; a trial is pure, so it can simply run again
-TUNE_SETTINGS = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
 def run_trials(
@@ -41,27 +47,34 @@ def run_trials(
     total: int,
     workers: int | None = None,
     wait_minutes: float = 20,
+    holds_cpu: bool = True,
 ) -> Results:
     """Run `trial(config, shared)` for each config of each round, and return all in the order proposed.
 
     `next_round` gets the results so far once all are in, and returns [] to finish. It must propose
     the same again on a rerun. Metrics are JSON values; TensorBoard shows the numbers among them.
+    A trial that only waits for other workers passes `holds_cpu=False`, and runs on the driver's node.
     """
     with progress("Trials", total) as advance:
         rounds = _Rounds(location / "finished", next_round, advance)
         if rounds.waiting:
-            await_workers([{"CPU": 1}], wait_minutes)
+            worker = tune.with_parameters(_Worker, trial=trial, shared=shared)
+            if holds_cpu:
+                await_workers([Pool(1)], location.parent, wait_minutes)
+            else:
+                here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+                worker = tune.with_resources(worker, tune.PlacementGroupFactory([here]))
             with patch.dict(os.environ, TUNE_SETTINGS):
-                grid = _tuner(location, trial, shared, rounds, workers or real_cores()).fit()
+                grid = _tuner(location, worker, rounds, workers or real_cores()).fit()
             if rounds.waiting or rounds.running:
                 cause = str(grid.errors[0]).strip().splitlines()[-1] if grid.errors else "it was stopped"
                 raise JobError(f"A trial did not finish: {cause}. Run the same command again to resume.")
     return rounds.results
 
 
-def _tuner(location: Location, trial: Trial, shared: Any, rounds: "_Rounds", workers: int) -> tune.Tuner:
+def _tuner(location: Location, worker: type[tune.Trainable], rounds: "_Rounds", workers: int) -> tune.Tuner:
     return tune.Tuner(
-        tune.with_parameters(_Worker, trial=trial, shared=shared),
+        worker,
         tune_config=tune.TuneConfig(
             search_alg=rounds,
             num_samples=-1,
@@ -73,12 +86,23 @@ def _tuner(location: Location, trial: Trial, shared: Any, rounds: "_Rounds", wor
             name=location.name,
             storage_path=location.parent.path,
             storage_filesystem=location.filesystem,
-            callbacks=[TBXLoggerCallback()],
+            callbacks=[_tensorboard()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RETRIES),
             verbose=0,
         ),
     )
+
+
+def _tensorboard() -> TBXLoggerCallback:
+    """tensorboardX imports torch if it can, for one type hint, and that takes longer than most sweeps."""
+    if "torch" in sys.modules:
+        return TBXLoggerCallback()
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        return TBXLoggerCallback()
+    finally:
+        del sys.modules["torch"]
 
 
 def real_cores() -> int:

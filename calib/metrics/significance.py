@@ -1,10 +1,13 @@
-"""Significance tests: between two sets of values, and between two methods on the same questions."""
+"""Significance tests: between two sets of values, and between two methods on the same questions.
 
-import warnings
+They are built on scipy's distribution functions: importing scipy.stats takes longer than a small vote.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr, stdtr
 
 MOST_EXACT_PAIRS = 200
 
@@ -30,24 +33,23 @@ class Paired(NamedTuple):
 
 
 def compare_unpaired(first: ArrayLike, second: ArrayLike) -> Unpaired:
-    from scipy import stats
-
     x, y = np.asarray(first, float), np.asarray(second, float)
     if min(x.size, y.size) < 2:
         return Unpaired(None, None, None)
-    ranks = float(stats.mannwhitneyu(x, y, alternative="greater").pvalue)
-    spread = np.sqrt((x.size * x.var() + y.size * y.var()) / (x.size + y.size - 2))
     if not np.ptp(x) and not np.ptp(y):
-        return Unpaired(ranks, None, None)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # one side may be constant
-        welch = stats.ttest_ind(x, y, equal_var=False, alternative="greater")
-    return Unpaired(ranks, float(welch.pvalue), float((x.mean() - y.mean()) / spread))
+        return Unpaired(_mann_whitney(x, y), None, None)
+    sizes, variances = np.array([x.size, y.size]), np.array([x.var(ddof=1), y.var(ddof=1)])
+    gap, errors = x.mean() - y.mean(), variances / sizes
+    freedom = errors.sum() ** 2 / (errors**2 / (sizes - 1)).sum()
+    return Unpaired(
+        mann_whitney_p=_mann_whitney(x, y),
+        welch_p=float(stdtr(freedom, -gap / np.sqrt(errors.sum()))),
+        cohens_d=float(gap / np.sqrt(np.average(variances, weights=sizes - 1))),
+    )
 
 
 def compare_paired(first: ArrayLike, second: ArrayLike) -> Paired:
     """Pairs with a NaN are left out."""
-    from scipy.special import stdtr  # scipy.stats would add a second to a small vote
-
     gaps = np.subtract(first, second, dtype=float)
     gaps = gaps[~np.isnan(gaps)].round(12)  # means of the same outcomes must tie
     counts = int((gaps > 0).sum()), int((gaps == 0).sum()), int((gaps < 0).sum())
@@ -60,17 +62,28 @@ def compare_paired(first: ArrayLike, second: ArrayLike) -> Paired:
     return Paired(*counts, float(gaps.mean()), _wilcoxon(gaps[gaps != 0]), paired_t_p, effect)
 
 
-def _wilcoxon(gaps: np.ndarray) -> float:
-    """Right-or-wrong gaps are few and all tied in size, where scipy approximates, or is slow to be exact."""
-    if gaps.size > MOST_EXACT_PAIRS:
-        from scipy import stats
+def _mann_whitney(x: np.ndarray, y: np.ndarray) -> float | None:
+    """The normal approximation, corrected for ties and continuity."""
+    ranks = _ranks(np.concatenate([x, y]))
+    spread = np.sqrt(x.size * y.size * ranks.var(ddof=1) / ranks.size)
+    return float(ndtr((0.5 - (ranks[: x.size] - ranks.mean()).sum()) / spread)) if spread else None
 
-        return float(stats.wilcoxon(gaps, method="asymptotic").pvalue)
-    _, size, ties = np.unique(np.abs(gaps), return_inverse=True, return_counts=True)
-    doubled_ranks = (2 * ties.cumsum() - ties + 1)[size]
-    chance = np.zeros(doubled_ranks.sum() + 1)  # of each rank sum, when every sign is a coin toss
+
+def _wilcoxon(gaps: np.ndarray) -> float:
+    """Exact where gaps are few: right-or-wrong gaps all tie in size, which misleads the approximation."""
+    ranks = _ranks(np.abs(gaps))
+    if gaps.size > MOST_EXACT_PAIRS:
+        return float(2 * ndtr(-abs(ranks @ np.sign(gaps)) / np.linalg.norm(ranks)))
+    doubled = (2 * ranks).astype(int)
+    chance = np.zeros(doubled.sum() + 1)  # of each rank sum, when every sign is a coin toss
     chance[0] = 1
-    for rank in doubled_ranks:
+    for rank in doubled:
         chance = (chance + np.roll(chance, rank)) / 2
-    lesser = min(doubled_ranks[gaps > 0].sum(), doubled_ranks[gaps < 0].sum())
+    lesser = min(doubled[gaps > 0].sum(), doubled[gaps < 0].sum())
     return min(1.0, 2 * float(chance[: lesser + 1].sum()))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1; tied values share their mean rank."""
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - (ties - 1) / 2)[place]

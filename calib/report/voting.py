@@ -57,9 +57,7 @@ def _finding(total: Results) -> str:
     test = next((test for test in total["tests"] if test["against"] == "majority"), None)
     if test and (gain := total["minus_majority"][method := test["method"]]):
         name = "CDG" if method == "cdg" else method
-        text += (
-            f" {name} gets {accuracy[method]:.1%}: {verdict(gain, test['wilcoxon_p'])}, at {points(gain)}."
-        )
+        text += f" {name} gets {accuracy[method]:.1%}: {difference(gain, test)}."
     return text + _saving(total["stopping"])
 
 
@@ -77,10 +75,21 @@ def _saving(rules: Results) -> str:
     return f" At a budget of {adaptive['budget']}, `generate --stop adaptive` would have spent {cost}{loss}."
 
 
-def verdict(gain: list[float], p: float) -> str:
+def is_clear(gain: list[float], test: Results) -> bool:
     """On a handful of differing questions the bootstrap is too sure, so the exact test must agree."""
-    _, low, high = gain
-    return "no clear difference" if p >= 0.05 or low <= 0 <= high else "better" if low > 0 else "worse"
+    return not gain[1] <= 0 <= gain[2] and test["wilcoxon_p"] < 0.05
+
+
+def difference(gain: list[float], test: Results) -> str:
+    """A paired difference from majority, and how far it can be trusted."""
+    if is_clear(gain, test):
+        return f"{'better' if gain[0] > 0 else 'worse'} than majority, at {points(gain)}"
+    if gain[1] <= 0 <= gain[2]:
+        return f"no clear difference from majority, at {points(gain)}"
+    return (
+        f"{points(gain)} against majority, but that rests on {test['wins'] + test['losses']} differing "
+        f"questions and could be chance (Wilcoxon p = {test['wilcoxon_p']:.2f})"
+    )
 
 
 def points(interval: list[float]) -> str:

@@ -29,7 +29,10 @@ def build_polls(
     """`reduced` comes from `reduce_traces`. Answers with gold and no verdict are marked by `grader`."""
     generated = ~_is_in(reduced["status"], NOT_GENERATED)
     if not _answered(reduced).any():
-        raise InputError("No trace has an answer. Run `calib grade` to take answers from the responses.")
+        raise InputError(
+            "No trace has an answer. If the responses hold some, run `calib grade` first. "
+            "If they were cut short, generate again with a larger --max-tokens."
+        )
     polls = []
     with closing(_Marker(grader)) as marker:
         for rows in _split(reduced, np.arange(len(reduced)), "model", "dataset"):

@@ -15,11 +15,15 @@ class Preset:
     top_k: int  # 0 is off
     max_tokens: int
     beta: float
-    beta_scale: float  # the paper's r: it suggests a beta between r / 2 and 1.5 r
+    beta_scale: float  # the paper's r
     tensor_parallel: int = 1  # the fewest 80 GB devices that hold the weights and whole traces
     template_args: dict[str, str] = field(default_factory=dict)
     system_prompt: str | None = None
     asks_for_box: bool = True  # False: the user's turn is the bare question
+
+    @property
+    def suggested_beta(self) -> tuple[float, float]:
+        return self.beta_scale / 2, self.beta_scale * 1.5
 
 
 PRESETS = {

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+import ray
 
 from calib.errors import JobError
 from calib.storage import Location
@@ -41,3 +42,19 @@ def test_a_failed_trial_raises_and_a_rerun_finishes_only_what_is_missing(ray_ses
     assert len({one["pid"] for one in metrics[:4]}) == 1
     assert not any(one["copied"] for one in metrics)
     assert len({file.parent for file in tmp_path.glob("tune/trial_*/events.out.tfevents*")}) == 5
+
+
+@pytest.mark.parametrize("holds_cpu", [True, False])
+def test_a_trial_that_only_waits_holds_no_cpu(ray_session, tmp_path, holds_cpu):
+    def trial(config, shared):
+        return {
+            "cpus": sum(
+                bundle.get("CPU", 0) for bundle in ray.util.get_current_placement_group().bundle_specs
+            )
+        }
+
+    def one_round(results):
+        return [] if results else [{"x": 0}]
+
+    results = run_trials(Location.of(tmp_path / "tune"), trial, None, one_round, total=1, holds_cpu=holds_cpu)
+    assert results == [({"x": 0}, {"cpus": int(holds_cpu)})]

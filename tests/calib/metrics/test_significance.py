@@ -14,6 +14,18 @@ def test_unpaired_tests_are_one_sided():
 
 
 @pytest.mark.parametrize("seed", range(5))
+def test_large_samples_with_ties_agree_with_scipy(seed):
+    rng = np.random.default_rng(seed)
+    x, y, z = rng.integers(9, size=400), rng.integers(2, 7, size=70), rng.integers(9, size=400)
+    result = compare_unpaired(x, y)
+    assert result.mann_whitney_p == pytest.approx(stats.mannwhitneyu(x, y, alternative="greater").pvalue)
+    assert result.welch_p == pytest.approx(
+        stats.ttest_ind(x, y, equal_var=False, alternative="greater").pvalue
+    )
+    assert compare_paired(x, z).wilcoxon_p == pytest.approx(stats.wilcoxon(x, z).pvalue)
+
+
+@pytest.mark.parametrize("seed", range(5))
 def test_wilcoxon_is_exact_with_ties(seed):
     first, second = np.random.default_rng(seed).integers(4, size=(2, 9))
     result = compare_paired(first, second)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calib.voting.cells import Sums, grid
 from calib.voting.rules import METHODS, Cdg, methods_for, pass_at_1, vote
-from calib.voting.sweep import Sums, grid
 
 POSITIONS = [0.5, 10.0, 33.0, 100.0]
 

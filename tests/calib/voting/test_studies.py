@@ -64,7 +64,7 @@ def test_weights_come_from_flags_then_a_sweep_then_a_preset(polls_of):
     assert Weights(swept=swept).positions == {10, 12}
 
 
-def test_results_hold_no_nan_where_there_is_a_vote(polls_of):
+def test_every_question_gets_a_share_under_every_method(polls_of):
     votes = analyse(polls_of(minority_is_right(2)), Weights(), Plan())[1].to_pydict()
     assert len(votes["method"]) == 2 * 8
     assert np.isfinite(votes["share"]).all()

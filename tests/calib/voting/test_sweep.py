@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from calib.voting.cells import grid, score_trial
 from calib.voting.rules import Cdg
 from calib.voting.search import GridSearch, OptunaSearch
-from calib.voting.sweep import Sweep, grid, score_trial
+from calib.voting.sweep import Sweep
 
 RISING, FALLING = [5] * 10 + [6] * 10, [6] * 10 + [5] * 10
 
