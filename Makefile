@@ -20,6 +20,7 @@ cluster: $(INSTALLED)
 	$(VENV)/bin/python -m cluster.local
 
 benchmarks: $(INSTALLED)
+	$(VENV)/bin/pip install --quiet --no-deps deepconf==0.1.0
 	$(VENV)/bin/python -m benchmarks
 
 install: $(INSTALLED)

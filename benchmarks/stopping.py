@@ -46,7 +46,7 @@ def _run(folder: str, stop: str | None) -> tuple[float, float, float]:
         max_tokens=32,
         examples=f"{folder}/examples.jsonl",
         prompt=f"{folder}/prompt.txt",
-        stop=stop,  # type: ignore[arg-type]
+        stop=stop,
         out=f"{folder}/{stop}",
     )
     summary = generate.run(settings).summary

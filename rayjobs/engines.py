@@ -1,6 +1,5 @@
 """Engines in actors: checking a model on the driver, and the pool that runs it."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,13 +12,19 @@ from calib.engines.protocol import EngineConfig, Request, Sampling, generate
 from calib.engines.start import start_engine
 from calib.errors import InputError
 from calib.models.chat import Chat
-from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
+from calib.models.loading import (
+    load_tokenizer,
+    read_model_config,
+    resolve_adapter,
+    resolve_model,
+    weights_digest,
+)
 from calib.storage import Location
 from calib.traces.schema import Status
+from rayjobs.pipeline import Step, Worker
 from rayjobs.resources import Pool, light_pool, model_pool
 from rayjobs.settings.base import ClusterSettings
 from rayjobs.settings.engine import EngineSettings
-from rayjobs.stage import Step, Worker
 
 TOKENS_A_TASK = 16_384  # a task's rows are saved together, so long traces get tasks of their own
 MOST_ROWS_A_TASK = 32
@@ -57,12 +62,13 @@ def checked(config: EngineConfig) -> EngineConfig:
     return replace(config, model=resolve_model(config.model), adapter=adapter)
 
 
-def adapter_digest(config: EngineConfig) -> dict[str, str]:
-    """For the run folder, so that an adapter trained again in the same place is not taken for the old one."""
-    if not config.adapter:
-        return {}
-    files = (file for file in Location.of(config.adapter).files() if file.name.startswith("adapter_model"))
-    return {"adapter_digest": hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]}
+def engine_identity(config: EngineConfig) -> dict[str, str]:
+    """For the run folder: what the settings' names stand for, since weights may be replaced in place."""
+    identity = {"model_runs": "on a server" if config.engine == "openai" else "on workers"}
+    for name, source in (("model_digest", config.model), ("adapter_digest", config.adapter)):
+        if source and config.engine != "openai" and Location.of(source).is_dir():
+            identity[name] = weights_digest(source)
+    return identity
 
 
 def load_chat(config: EngineConfig) -> Chat:

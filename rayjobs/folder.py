@@ -76,7 +76,10 @@ def open_folder(settings: JobSettings, resolved: Mapping[str, Any] | None = None
         "resolved": plain(dict(resolved or {})),
         "versions": _versions(),
     }
-    _check_reusable(location, settings, config)
+    try:
+        _check_reusable(location, settings, config)
+    except OSError as error:
+        raise InputError(f"Cannot reach {location}: {error}. Check --out and its credentials.") from None
     with exclusive(location):
         if settings.wandb:
             from rayjobs.tracking import start_run

@@ -17,13 +17,14 @@ from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
 from calib.traces.schema import Status
 from calib.voting.stopping import Adaptive, DeepConf
-from rayjobs.engines import Work, adapter_digest, engine_config, engine_pool, engine_step, rows_per_task
+from rayjobs.engines import Work, engine_config, engine_identity, engine_pool, engine_step, rows_per_task
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
+from rayjobs.pipeline import Step
 from rayjobs.prompting import reasoning_prompt, sampling, verbal_plan
 from rayjobs.resources import requested
 from rayjobs.settings.generate import GenerateSettings
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
@@ -51,7 +52,7 @@ def run(settings: GenerateSettings) -> Outcome:
         samples = settings.samples * sum(len(found.table) for found in sets)
         return planned(settings, samples=samples, resources=requested(settings, config.tensor_parallel))
 
-    resolved = {"prompt_text": prompt, **grading.resolved, **adapter_digest(config)}
+    resolved = {"prompt_text": prompt, **grading.resolved, **engine_identity(config)}
     with open_folder(settings, resolved) as folder:
         store = TraceStore(folder.location)
         rows = partial(sample_rows, settings.model, sets, settings.samples)

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine, EngineConfig
 from calib.grading.grader import Grader, Row, kept_verdicts
-from rayjobs.engines import checked, engine_pool, engine_step
+from rayjobs.engines import checked, engine_identity, engine_pool, engine_step
+from rayjobs.pipeline import Step
 from rayjobs.resources import Pool, light_pool
 from rayjobs.settings.grade import GraderSettings
-from rayjobs.stage import Step
 from rayjobs.store import TraceStore
 
 MODEL_WORKERS_A_GRADER = 4
@@ -50,15 +50,18 @@ class Grading:
         return cls(settings, checked(judge), exact_answers)
 
     @property
-    def resolved(self) -> dict[str, str]:
+    def resolved(self) -> dict[str, Any]:
         """For the run folder: the environment may name the judge, and another judge gives other labels."""
-        return {"judge": self.judge.model} if self.judge else {}
+        return {"judge": {"model": self.judge.model, **engine_identity(self.judge)}} if self.judge else {}
 
     def after(self, first: Callable[[int], Step], store: TraceStore, rows_a_task: int) -> list[Step]:
         """A model's step, made by `first(gpus_taken)` from the GPUs that the judge leaves, and then ours."""
         if self.judge:
             ours = self.step(store, rows_a_task, self.settings.grader_workers or 1)
-            return [first(ours.pool.size * ours.pool.gpus), ours]
+            model = first(ours.pool.size * ours.pool.gpus)
+            if not ours.pool.gpus:
+                ours.pool = replace(ours.pool, cpus=light_pool(1, beside=model.pool).cpus)
+            return [model, ours]
         model = first(0)
         size = self.settings.grader_workers or math.ceil(model.pool.size / MODEL_WORKERS_A_GRADER)
         return [model, self.step(store, rows_a_task, size, beside=model.pool)]
@@ -70,7 +73,7 @@ class Grading:
         if not self.judge:
             return Step("Grade", partial(_start, options), light_pool(workers, beside=beside), THREADS)
         judged = (piece for piece in store.pieces([*Row._fields, "grader"]) if "grader" in piece.column_names)
-        verdicts = {}
+        verdicts: dict[str, bool] = {}
         for piece in judged:
             verdicts |= kept_verdicts(piece.filter(pc.field("grader") == "judge"))
         pool = engine_pool(self.judge, self.settings.model_copy(update={"workers": workers}))

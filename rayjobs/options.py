@@ -44,9 +44,7 @@ def _parameter(name: str, field: FieldInfo) -> click.Parameter:
     elif default is not False and default not in (None, "", [], (), {}):
         text += f"  [default: {','.join(map(str, default)) if many else default}]"
     if kind is bool:
-        return click.Option(
-            [f"--{flag}/--no-{flag}" if default is not False else f"--{flag}"], is_flag=True, help=text
-        )
+        return click.Option([f"--{flag}/--no-{flag}"], is_flag=True, help=text)
     return click.Option([f"--{flag}"], multiple=many, metavar=_metavar(kind), help=text)
 
 

@@ -15,12 +15,13 @@ from calib.traces.schema import with_columns, write_parquet
 from calib.verbal.prompts import STOP, load_prompt, strip_confidence
 from calib.verbal.redoing import Redoing, Request
 from calib.verbal.routing import route
-from rayjobs.engines import adapter_digest, engine_config, engine_pool, engine_step, rows_per_task
+from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, rows_per_task
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
+from rayjobs.pipeline import Step
 from rayjobs.resources import requested
 from rayjobs.settings.redo import RedoSettings
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
@@ -48,7 +49,7 @@ def redo(settings: RedoSettings, title: str, request: Request, required: Sequenc
             size,
         )
 
-    resolved = {"prompt_text": asdict(prompt), **grading.resolved, **adapter_digest(config)}
+    resolved = {"prompt_text": asdict(prompt), **grading.resolved, **engine_identity(config)}
     with open_folder(settings, resolved) as folder:
         store = TraceStore(folder / "requests", key=["request_id"])
         tasks, total = missing_tasks(store, lambda: [requests], size), store.check([requests])

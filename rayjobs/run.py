@@ -9,7 +9,7 @@ from typing import Any
 
 from calib.errors import InputError
 from calib.models.loading import read_model_config
-from calib.report.blocks import Section, Table
+from calib.report.blocks import Cell, Section, Table
 from calib.storage import Location
 from rayjobs.console import say
 from rayjobs.folder import Outcome, open_folder, planned
@@ -43,7 +43,7 @@ def run(settings: RunSettings) -> Outcome:
             for step in ranked
             for section in outcomes[step.name].sections
         ]
-        rows = [
+        rows: list[list[Cell]] = [
             [step.name, step.settings.job, seconds[step.name], outcomes[step.name].sections[0].finding]
             for step in steps
         ]

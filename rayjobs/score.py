@@ -7,11 +7,12 @@ from calib.errors import InputError
 from calib.sampling.verbal import ConfidenceReader
 from calib.traces.readers import iter_traces
 from calib.verbal.elicitation import load_elicitation
-from rayjobs.engines import adapter_digest, engine_config, engine_pool, engine_step, load_chat
+from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, load_chat
 from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.pipeline import Step
 from rayjobs.resources import requested
 from rayjobs.settings.score import ScoreSettings
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
@@ -47,7 +48,7 @@ def run(settings: ScoreSettings) -> Outcome:
         reader = ConfidenceReader(elicitation, config.adapter)
         return [engine_step("Score", config, engine_pool(config, settings), reader.read, ROWS_A_TASK)]
 
-    with open_folder(settings, {"elicitation": asdict(elicitation), **adapter_digest(config)}) as folder:
+    with open_folder(settings, {"elicitation": asdict(elicitation), **engine_identity(config)}) as folder:
         store = TraceStore(folder.location, witness=("question", "response", "correct"))
         tasks = missing_tasks(store, rows, ROWS_A_TASK)
         run_stage(store, tasks, steps, store.check(rows()), settings.wait_minutes)

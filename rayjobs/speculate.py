@@ -22,9 +22,10 @@ from calib.sts.record_files import RECORDS_FILE, write_records
 from calib.sts.rounds import acceptance_of, records_of
 from calib.sts.speculator import Speculator
 from rayjobs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.pipeline import Step
 from rayjobs.resources import model_pool, requested
 from rayjobs.settings.speculate import SpeculateSettings
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
@@ -44,7 +45,9 @@ def run(settings: SpeculateSettings) -> Outcome:
         raise InputError(
             f"The data sets {', '.join(names)} need a name each. Pass each once, or rename a file."
         )
-    pair = check_pair(settings.target, settings.draft, settings.block_size)
+    pair = check_pair(
+        settings.target, settings.draft, settings.block_size, trust_remote_code=settings.trust_remote_code
+    )
     if pair.max_length and settings.max_tokens + pair.block_size >= pair.max_length:
         raise InputError(
             f"These models have {pair.max_length:,} positions for prompt and answer. Lower --max-tokens."

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.files import concat
 from calib.traces.schema import KEY, Status, with_columns, write_parquet
 
 PIECE_BYTES = 64 << 20
@@ -29,7 +30,7 @@ class TraceStore:
         self._unsaved: list[pa.Table] = []
         self._unsaved_bytes = 0
         self._lock = threading.RLock()
-        self._set_aside_failures()
+        self._piece_name: str | None = None
         self._stored: dict[str, int] = {}
         for piece in self.pieces([*key, *witness]):
             self._stored.update(zip(self._keys(piece), self._witnesses(piece), strict=True))
@@ -43,7 +44,7 @@ class TraceStore:
 
     def read(self, columns: Collection[str] | None = None) -> pa.Table:
         """The stored rows, with those of `columns` that they have."""
-        return pa.concat_tables(list(self.pieces(columns)) or [pa.table({})], promote_options="permissive")
+        return concat(list(self.pieces(columns)) or [pa.table({})])
 
     def missing(self, rows: pa.Table) -> pa.Table:
         return rows.filter(pa.array([key not in self._stored for key in self._keys(rows)], pa.bool_()))
@@ -54,7 +55,13 @@ class TraceStore:
             yield self.missing(_read(file))
 
     def check(self, batches: Iterable[pa.Table]) -> int:
-        """Count the input's rows, and refuse an input that the stored rows did not come from."""
+        """Count the input's rows, and refuse an input that the stored rows did not come from.
+
+        If it passes, rows that failed by chance become missing again.
+        """
+        known = dict(self._stored)
+        for piece in self.failures():
+            known.update(zip(self._keys(piece), self._witnesses(piece), strict=True))
         fix = "Choose another --out, or delete that folder."
         seen: set[str] = set()
         for batch in batches:
@@ -63,15 +70,16 @@ class TraceStore:
                     raise InputError(
                         f"The input has two rows with {', '.join(self.key)} = {key}. Pass each once."
                     )
-                if self._stored.get(key, witness) != witness:
+                if known.get(key, witness) != witness:
                     raise InputError(
                         f"The input's row {key} has changed since {self.folder} was written. {fix}"
                     )
                 seen.add(key)
-        if extra := len(self._stored.keys() - seen):
+        if extra := len(known.keys() - seen):
             raise InputError(
                 f"{self.folder} holds {extra:,} rows that this run lacks; a run can only grow. {fix}"
             )
+        self._set_aside_failures()
         return len(seen)
 
     def add(self, rows: pa.Table) -> int:
@@ -91,23 +99,26 @@ class TraceStore:
     def save(self) -> None:
         with self._lock:
             if self._unsaved:
-                piece = pa.concat_tables(self._unsaved, promote_options="permissive")
+                piece = concat(self._unsaved)
                 # Sorted, so that what later jobs see depends as little as it can on who finished first.
                 order = [(name, "ascending") for name in self.key if name in piece.column_names]
-                name = f"{len(self):09d}-{uuid.uuid4().hex[:8]}.parquet"
-                write_parquet(piece.sort_by(order), self.folder / "traces" / name)
-                self._unsaved, self._unsaved_bytes = [], 0
+                # A write may land and still report failure, so the next attempt takes the same name.
+                self._piece_name = self._piece_name or f"{len(self):09d}-{uuid.uuid4().hex[:8]}.parquet"
+                write_parquet(piece.sort_by(order), self.folder / "traces" / self._piece_name)
+                self._unsaved, self._unsaved_bytes, self._piece_name = [], 0, None
 
     def forget_failures(self) -> None:
         (self.folder / "retry").delete()
 
     def _set_aside_failures(self) -> None:
-        """Make rows that failed by chance missing again. They wait in retry/, so a crash loses none."""
+        """They wait in retry/, so that a crash loses none."""
         for file in (self.folder / "traces").files(".parquet"):
             failed = pc.is_in(_read(file, ["status"])["status"], pa.array(RETRIED, pa.string()))
             if pc.any(failed).as_py():
                 piece = _read(file)
                 write_parquet(piece.filter(failed), self.folder / "retry" / file.name)
+                for key in self._keys(piece.filter(failed)):
+                    del self._stored[key]
                 if pc.all(failed).as_py():
                     file.delete()
                 else:

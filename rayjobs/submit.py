@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import click
 
@@ -21,6 +22,21 @@ from rayjobs.settings.base import digest
 from rayjobs.settings.run import RunSettings
 
 MOST_BYTES = 100 << 20
+PATH_SETTINGS = {
+    *(
+        "inputs",
+        "records",
+        "held_out",
+        "dataset",
+        "runs",
+        "recipe",
+        "sweep",
+        "prompt",
+        "examples",
+        "deepspeed",
+    ),
+    *("model", "target", "draft", "judge_model", "adapter", "steps_table", "confidence_calibration_path"),
+}
 CODE = (Path(calib.__file__).parent, Path(__file__).parent)
 
 
@@ -42,7 +58,8 @@ def command(address: str, detach: bool, job: tuple[str, ...]) -> int:
     with tempfile.TemporaryDirectory() as parcel:
         entrypoint = shlex.join(["python", "-u", "-m", "rayjobs", *pack(list(job), Path(parcel))])
         try:
-            client = JobSubmissionClient(address)
+            with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):  # which Ray prefers to an argument
+                client = JobSubmissionClient(address)
             job_id = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": parcel})
         except ConnectionError:
             raise InputError(f"No Ray cluster answers at {address}. Is its port forwarded?") from None
@@ -76,7 +93,7 @@ def pack(arguments: list[str], parcel: Path) -> list[str]:
     typed = {word.partition("=")[2] or word for word in arguments if not word.startswith("--out=")} | set(
         arguments
     )
-    named = {text for job in jobs for text in _texts(job.model_dump(exclude={"out"}))}
+    named = {text for job in jobs for text in _texts(job.model_dump(include=PATH_SETTINGS))}
     named |= {word for word in typed if word.endswith((".yaml", ".yml"))}
 
     shipped: dict[Path, Path] = {}
@@ -84,7 +101,9 @@ def pack(arguments: list[str], parcel: Path) -> list[str]:
         path = Path(text)
         if not path.is_absolute() and ".." not in path.parts and path.parts:
             shipped[path] = path
-        elif path.is_file() and text in typed:  # any other path is taken to be the cluster's own
+        elif (
+            text in typed and path.is_file() and path.stat().st_size <= MOST_BYTES
+        ):  # others are the cluster's
             shipped[path] = Path("inputs", digest({"path": text}), path.name)
             arguments = [_renamed(word, text, str(shipped[path])) for word in arguments]
     files = {

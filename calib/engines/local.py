@@ -22,8 +22,11 @@ NOT_FINITE = "The model's logits are not finite. Try another --dtype."
 class LocalEngine(ABC):
     """New work joins between steps, so the batch stays full while long traces finish."""
 
-    def __init__(self, chat: Chat, max_length: int, end_tokens: set[int]) -> None:
+    def __init__(
+        self, chat: Chat, max_length: int, end_tokens: set[int], is_short_of_memory: bool = False
+    ) -> None:
         self.chat, self.max_length, self.end_tokens = chat, max_length, end_tokens
+        self.is_short_of_memory = is_short_of_memory  # so that `max_length` is less than was asked for
         self.waiting: deque[Work] = deque()
         self._unfinished: set[Future] = set()
         self._changed = threading.Condition()
@@ -39,6 +42,8 @@ class LocalEngine(ABC):
         prompts: dict[tuple[int, str], list[int]] = {}  # a question's samples share their messages
         traces = []
         for request in requests:
+            if self.is_short_of_memory and request.sampling.max_tokens >= self.max_length:
+                raise InputError(self._memory_advice)
             trace = LiveTrace(request, [], 0)
             traces.append(trace)
             try:
@@ -78,6 +83,8 @@ class LocalEngine(ABC):
     def finish(self, trace: LiveTrace, tokens: Sequence[int], reason: str) -> None:
         if not trace.is_sound:
             return self.fail(trace, NOT_FINITE)
+        if self.is_short_of_memory and reason == "length" and len(tokens) < trace.request.sampling.max_tokens:
+            return self.fail(trace, self._memory_advice)  # the machine's limit says nothing of the answer
         # Special tokens stay, since some models mark their thinking with them.
         text = self.chat.tokenizer.decode(tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens)
         for stop in trace.request.sampling.stop:
@@ -91,6 +98,13 @@ class LocalEngine(ABC):
 
     def fail(self, trace: LiveTrace, reason: str) -> None:
         trace.future.set_result(Completion(None, status=Status.ENGINE_ERROR, error=reason))
+
+    @property
+    def _memory_advice(self) -> str:
+        return (
+            f"The GPU's memory holds a context of {self.max_length:,} tokens, too few for the prompt and "
+            "--max-tokens. Raise --tensor-parallel, or accept shorter answers with --max-length."
+        )
 
     def _enqueue(self, work: Sequence[Work]) -> None:
         with self._changed:

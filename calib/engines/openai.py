@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import openai
@@ -14,6 +15,7 @@ from calib.traces.schema import Status
 
 CLIENT_DEFAULTS = {"timeout": 1800.0, "max_retries": 6}  # the client backs off, and honours Retry-After
 MOST_FAILURES_IN_A_ROW = 50
+TRUSTED_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
 TOO_LONG = ("context_length_exceeded", "maximum context length", "maximum model length")
 
 
@@ -56,7 +58,8 @@ class OpenAIEngine:
             reply = self.client.chat.completions.create(**self._arguments(request))
         except (openai.AuthenticationError, openai.PermissionDeniedError):
             raise InputError(
-                f"The server refused the key for {self.config.model}. Check OPENAI_API_KEY."
+                f"The server refused the key for {self.config.model}. Check OPENAI_API_KEY, or for "
+                "another party's server CALIB_SERVER_KEY."
             ) from None
         except openai.NotFoundError:
             raise InputError(
@@ -102,8 +105,11 @@ def _client(config: EngineConfig) -> openai.OpenAI:
         name: config.engine_args.get(name, value) for name, value in CLIENT_DEFAULTS.items()
     }
     key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if base_url := config.base_url or os.environ.get("OPENAI_BASE_URL"):
-        return openai.OpenAI(base_url=base_url, api_key=key or "no-key-given", **options)
+    if config.base_url:
+        # OpenAI's key must not reach another party just because the job also has a judge.
+        own_key = key if urlsplit(config.base_url).hostname in TRUSTED_HOSTS else ""
+        server_key = os.environ.get("CALIB_SERVER_KEY", "").strip() or own_key or "no-key-given"
+        return openai.OpenAI(base_url=config.base_url, api_key=server_key, **options)
     if not key:
         raise InputError(
             f"Set OPENAI_API_KEY, on every node, to call {config.model}; or name a server's address."
@@ -132,7 +138,7 @@ def _completion(reply: Any, request: Request) -> Completion:
     confidence = None
     if steps and all(len(top) >= TOP_LOGPROBS for top in steps):
         largest = [sorted(entry.logprob for entry in top)[-TOP_LOGPROBS:] for top in steps]
-        confidence = -np.mean(largest, axis=1, dtype=np.float32)
+        confidence = -np.array(largest, np.float32).mean(axis=1)
     return Completion(
         text.lstrip().removeprefix(request.prefill), tokens, prompt_tokens, choice.finish_reason, confidence
     )

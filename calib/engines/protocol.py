@@ -85,6 +85,7 @@ class TokenEngine(Engine, Protocol):
     """An engine that holds the model itself, and so can read any token's probability."""
 
     chat: Chat
+    max_length: int
 
     def logprobs(
         self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool

@@ -12,7 +12,7 @@ import torch
 from calib.engines.live import LiveTrace, Reading, Work
 from calib.engines.local import LocalEngine
 from calib.engines.protocol import TOP_LOGPROBS, EngineConfig
-from calib.errors import InputError
+from calib.errors import InputError, JobError
 from calib.models.chat import Chat
 from calib.models.loading import ADAPTER_CONFIG, load_tokenizer, local_copy
 
@@ -59,6 +59,11 @@ def start_llm(config: EngineConfig) -> Any:
         )
     except (TypeError, ValueError) as error:
         raise InputError(f"vLLM refused {config.model} with these settings: {error}") from error
+    except RuntimeError as error:  # from its own process, which has logged the cause
+        raise JobError(
+            f"vLLM did not start: {error}\nIf memory is short, set --max-length, --tensor-parallel or "
+            "--engine-args gpu_memory_utilization=X."
+        ) from error
 
 
 class VllmEngine(LocalEngine):
@@ -72,7 +77,10 @@ class VllmEngine(LocalEngine):
         self.last_kind: str | None = None
         self.ids = map(str, itertools.count())
         tokenizer = load_tokenizer(config.model, trust_remote_code=config.trust_remote_code)
-        super().__init__(Chat(tokenizer, config.template_args), self.core.model_config.max_model_len, set())
+        fitted = self.core.model_config.max_model_len
+        wanted = config.engine_args.get("max_model_len") or config.max_length
+        is_short = fitted < (wanted or self.core.model_config.get_and_verify_max_len(None))
+        super().__init__(Chat(tokenizer, config.template_args), fitted, set(), is_short)
 
     def step(self) -> None:
         while self.waiting and not self._clashes(self.waiting[0]):

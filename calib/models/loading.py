@@ -9,6 +9,7 @@ from calib.errors import InputError
 from calib.storage import Location
 
 ADAPTER_CONFIG = "adapter_config.json"
+SAMPLES_A_FILE, SAMPLE_BYTES = 128, 4096
 
 
 def resolve_model(name: str) -> str:
@@ -42,6 +43,17 @@ def resolve_adapter(source: str) -> str:
         if (location / ADAPTER_CONFIG).exists():
             return str(location)
     raise InputError(f"No adapter in {source}: --adapter needs a folder that holds {ADAPTER_CONFIG}.")
+
+
+def weights_digest(folder: str) -> str:
+    """Tells one folder of weights from another by samples from all through its files."""
+    digest = hashlib.sha256()
+    for file in Location.of(folder).files():
+        if file.name.endswith((".safetensors", ".bin")):
+            with file.open() as stream:
+                for offset in range(0, stream.size(), max(SAMPLE_BYTES, stream.size() // SAMPLES_A_FILE)):
+                    digest.update(stream.read_at(SAMPLE_BYTES, offset))
+    return digest.hexdigest()[:16]
 
 
 def local_copy(source: str) -> str:
@@ -103,5 +115,6 @@ def _download_config(name: str) -> str:
     except (OSError, ValueError) as error:
         raise InputError(
             f"The model {name!r} is not a folder and could not be fetched from the Hugging Face Hub "
-            f"({type(error).__name__}). Check the name, and set HF_TOKEN if the model is gated."
+            f"({type(error).__name__}). Check the name, and set HF_TOKEN if the model is gated. A model "
+            "behind an API needs the openai engine."
         ) from None

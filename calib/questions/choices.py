@@ -56,6 +56,11 @@ def gold_letters(
                 break
             letters.append([known[_key(answer)] for answer in gold])
         else:
+            if reading == "from 0" and not any("A" in row for row in letters):
+                raise InputError(
+                    f"{source}: no gold answer is 0, so their positions may count from 0 or from 1. "
+                    "Give the right option's letter."
+                )
             return letters
         furthest = max(furthest, len(letters))
     raise InputError(

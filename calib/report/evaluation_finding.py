@@ -46,7 +46,7 @@ def _one_group(group: Summary) -> str:
     elif abs(gap) > NOTABLE_GAP and not low <= group["mean_confidence"] <= high:
         verdict = "These answers are " + ("overconfident" if gap > 0 else "underconfident")
     else:
-        verdict = "On average, confidence matches accuracy"
+        verdict = "Overall, these answers are neither clearly overconfident nor underconfident"
     return (
         f"{verdict}: mean confidence is {group['mean_confidence']:.0%}, and {group['accuracy']:.0%} of "
         f"{group['n']:,} are right (ECE {group['ece']:.3f}, AUROC {format_cell(group['auroc'])}, "

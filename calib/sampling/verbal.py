@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine, Sampling, TokenEngine
 from calib.grading.stated import parse_confidence
@@ -35,7 +36,13 @@ class ConfidenceReader:
         logprobs[readable] = engine.logprobs(prompts, scale.token_ids, self.adapter is not None)
         readouts = scale.read(logprobs, self.elicitation.readout)
         columns = {name: pa.array(values, mask=np.isnan(values)) for name, values in readouts.items()}
-        return _attributed(with_columns(rows, **columns), self.adapter)
+        rows = _attributed(with_columns(rows, **columns), self.adapter)
+        # Logits that overflow here did so for the answer too, which must then get no label.
+        broken = np.isnan(readouts["confidence"]) & readable
+        broken[readable] &= np.array([len(prompt) < engine.max_length for prompt in prompts], bool)
+        if broken.any():
+            rows = with_columns(rows, status=pc.if_else(broken, Status.ENGINE_ERROR.value, rows["status"]))
+        return rows
 
 
 @dataclass(frozen=True)
@@ -66,10 +73,9 @@ class VerbalPlan:
         texts = rows["response"].to_pylist()
         rows = with_columns(rows, response=[text and strip_confidence(text) for text in texts])
         if self.reader:
-            read = self.reader.read(cast(TokenEngine, engine), rows)
+            rows = self.reader.read(cast(TokenEngine, engine), rows)
             if not self._parses_text:
-                return read
-            rows = with_columns(read, status=rows["status"])
+                return rows
         stated = [parse_confidence(text) if text else None for text in texts]
         rows = with_columns(rows, confidence=stated, reply=pa.array(texts, pa.string()))
         return _attributed(rows, self.answering_adapter, f", {self.wording or 'percent'} text")

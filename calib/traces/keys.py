@@ -59,7 +59,7 @@ class Keys:
         """Rows with one id are about to become samples of one question: make sure that they are."""
         pairs = zip(owners, labels(table["question"]).to_pylist(), strict=True)
         for row, (question, text) in enumerate(pairs):
-            if text and self.texts.setdefault(question, hash(text)) != hash(text):
+            if text and self.texts.setdefault(question, found := hash(" ".join(text.split()))) != found:
                 raise BadCell(
                     row,
                     f"question_id {table['question_id'][row].as_py()!r} stood for another question before. "

@@ -27,7 +27,8 @@ from calib.engines.protocol import EngineConfig
 from calib.storage import Location
 from rayjobs.engines import engine_pool
 from rayjobs.settings.base import ClusterSettings
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.pipeline import Step
+from rayjobs.stage import missing_tasks, run_stage
 from rayjobs.store import TraceStore
 
 store, rows = TraceStore(Location.of(sys.argv[1])), pa.table({"sample": [0]})

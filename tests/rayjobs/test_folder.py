@@ -1,8 +1,11 @@
 import pyarrow as pa
 import pytest
 
+from calib.engines.protocol import EngineConfig
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.schema import write_parquet
+from rayjobs.engines import engine_identity
 from rayjobs.folder import open_folder
 from rayjobs.settings.generate import GenerateSettings
 from rayjobs.store import TraceStore
@@ -55,6 +58,32 @@ def test_a_row_that_arrives_twice_is_stored_once(tmp_path):
     assert again.read()["question_id"].to_pylist() == ["a", "b", "c"]
 
 
+def test_a_save_that_lands_but_reports_failure_doubles_nothing(tmp_path, monkeypatch):
+    def land_and_fail(table, target):
+        write_parquet(table, target)
+        raise OSError("timed out")
+
+    store = TraceStore(Location.of(tmp_path))
+    store.add(rows("a").append_column("level", [[1]]))
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr("rayjobs.store.write_parquet", land_and_fail)
+        store.save()
+    store.add(rows("b").append_column("level", [["hard"]]))
+    store.save()
+    assert store.read().select(["question_id", "level"]).to_pydict() == {
+        "question_id": ["a", "b"],
+        "level": ["1", "hard"],
+    }
+
+
+def test_weights_trained_again_in_place_are_another_model(tmp_path):
+    identities = []
+    for fill in (b"a", b"b"):
+        (tmp_path / "model.safetensors").write_bytes(bytes(1 << 20) + fill * 50_000 + bytes(1 << 20))
+        identities.append(engine_identity(EngineConfig(str(tmp_path))))
+    assert identities[0] != identities[1] != engine_identity(EngineConfig(str(tmp_path), "openai"))
+
+
 def test_rows_that_failed_by_chance_become_missing_but_are_kept(tmp_path):
     store = TraceStore(Location.of(tmp_path))
     for name, status in (("a", "ok"), ("b", "grader_error"), ("c", "prompt_too_long")):
@@ -62,6 +91,9 @@ def test_rows_that_failed_by_chance_become_missing_but_are_kept(tmp_path):
     store.save()
     for _ in range(2):
         store = TraceStore(Location.of(tmp_path))
+        with pytest.raises(InputError, match="has changed"):
+            store.check([rows("a", "c"), rows("b", question="edited")])
+        store.check([rows("a", "b", "c")])
         assert store.missing(rows("a", "b", "c"))["question_id"].to_pylist() == ["b"]
         assert [piece["question_id"].to_pylist() for piece in store.failures()] == [["b"]]
 

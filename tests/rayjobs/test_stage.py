@@ -15,8 +15,9 @@ from stand_in import solve
 
 from calib.errors import EngineDied, JobError
 from calib.storage import Location
+from rayjobs.pipeline import Step
 from rayjobs.resources import Pool
-from rayjobs.stage import Step, missing_tasks, run_stage
+from rayjobs.stage import _supervise, missing_tasks, run_stage
 from rayjobs.store import TraceStore
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -54,10 +55,20 @@ def test_an_engine_that_keeps_dying_fails_the_job_and_labels_nothing(tmp_path, m
     def die(rows):
         raise EngineDied("out of memory")
 
-    monkeypatch.setattr("rayjobs.stage.TASK_RETRIES", 1)
+    monkeypatch.setattr("rayjobs.pipeline.TASK_RETRIES", 1)
     with pytest.raises(JobError, match="keep dying"):
         stage(tmp_path, die)
     assert not (tmp_path / "run/traces").exists()
+
+
+def test_a_stage_that_has_lost_its_nodes_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("rayjobs.stage.SAVE_EVERY_SECONDS", 0.01)
+    store, never = TraceStore(Location.of(tmp_path)), threading.Event()
+    store.add(ROWS)
+    with pytest.raises(JobError, match="nodes of Generate were lost"):
+        _supervise(never.wait, store, [Step("Generate", list, Pool(1, gpus=64))], wait_minutes=0.001)
+    never.set()
+    assert len(store.read()) == len(ROWS)
 
 
 def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, sums, tmp_path):

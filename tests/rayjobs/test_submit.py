@@ -1,7 +1,8 @@
 import pytest
 
 from calib.errors import InputError
-from rayjobs.submit import pack
+from rayjobs.settings import JOBS, settings_class
+from rayjobs.submit import PATH_SETTINGS, pack
 
 
 @pytest.fixture
@@ -21,6 +22,10 @@ def test_a_recipe_travels_with_the_files_that_it_names_and_no_others(parcel):
     assert pack(arguments, parcel) == arguments
     assert sorted(path.name for path in parcel.iterdir()) == ["calib", "data", "mine.yaml", "rayjobs"]
     assert (parcel / "rayjobs/recipes/quickstart.yaml").exists()
+
+
+def test_the_settings_taken_for_paths_exist():
+    assert {name for job in JOBS for name in settings_class(job).model_fields} >= PATH_SETTINGS
 
 
 def test_a_file_from_elsewhere_is_shipped_under_its_own_name(parcel):

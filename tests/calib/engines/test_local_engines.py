@@ -144,6 +144,20 @@ def test_a_long_prompt_fails_alone_and_a_long_answer_is_cut_to_the_context(on_en
     assert (cut.finish_reason, cut.prompt_tokens + cut.num_tokens) == ("length", 256)
 
 
+def test_a_context_that_memory_has_shortened_gives_no_label(on_engine):
+    def when_short(engine):
+        assert not engine.is_short_of_memory
+        engine.is_short_of_memory = True
+        try:
+            with pytest.raises(InputError, match="--tensor-parallel"):
+                generate(engine, [ask("x", Sampling(256))])
+            return generate(engine, [ask("x" * 240)])[0]
+        finally:
+            engine.is_short_of_memory = False
+
+    assert on_engine(when_short).status == "engine_error"
+
+
 def test_stop_text_and_the_floor_end_a_trace(on_engine):
     whole = on_engine(generate, [ask("stop")])[0]
     letter = next(char for char in whole.text[2:] if char.isascii())

@@ -80,6 +80,16 @@ def test_a_wrong_key_stops_everything_and_is_never_quoted(server, monkeypatch):
     assert "secret" not in call(server.url)[0].error
 
 
+def test_openai_s_key_is_not_for_other_parties(monkeypatch):
+    def key_for(url):
+        return start_engine(EngineConfig("m", "openai", base_url=url)).client.api_key
+
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    assert key_for("http://127.0.0.1:1/v1") == "sk-secret" != key_for("https://models.invalid/v1")
+    monkeypatch.setenv("CALIB_SERVER_KEY", "theirs")
+    assert key_for("https://models.invalid/v1") == "theirs"
+
+
 def test_a_server_that_stays_down_stops_the_job(server):
     server.answer = lambda body: failure(503)
     with pytest.raises(JobError, match="in a row"):

@@ -204,3 +204,9 @@ def test_every_sample_file(data):
         loaded = load_questions(str(file))
         assert loaded.grader == graders.get(file.name.split("_")[0], "math"), file
         assert loaded.table["question"].null_count == loaded.table["gold"].null_count == 0, file
+
+
+def test_positions_that_could_count_from_0_or_from_1_are_refused(tmp_path):
+    (tmp_path / "q.jsonl").write_text('{"question": "Which?", "choices": ["x", "y", "z"], "gold": 1}')
+    with pytest.raises(InputError, match="from 0 or from 1"):
+        load_questions(str(tmp_path / "q.jsonl"))
