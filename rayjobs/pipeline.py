@@ -113,6 +113,7 @@ def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> ray.data.Dat
         dataset = dataset.map_batches(
             type(step.name, (_Actor,), {}),  # the class names the stage and its actors in the dashboard
             fn_constructor_args=(step.start,),
+            batch_size=1,  # one parcel
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
