@@ -30,8 +30,9 @@ def local_cluster(workers: int = 2, port: int = 8265) -> Iterator[Any]:
             cluster.add_node(
                 num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", dashboard_port=port
             )
-            for _ in range(workers):
-                cluster.add_node(**WORKER_NODE)
+            for number in range(workers):
+                # In a shared folder, each node would unpack a job's files over those that others are using.
+                cluster.add_node(runtime_env_dir_name=f"runtime_resources_{number}", **WORKER_NODE)
             yield cluster
         finally:
             cluster.shutdown()

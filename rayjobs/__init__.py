@@ -5,5 +5,6 @@ import os
 # Workers' lines that are about Ray itself and ask nothing of the user. Ray reads this when it is imported.
 os.environ.setdefault(
     "RAY_DEDUP_LOGS_SKIP_REGEX",
-    "State API may be temporarily unavailable|Reporting training result|hostname of the client socket",
+    "State API may be temporarily unavailable|Reporting training result|hostname of the client socket"
+    "|Set ray log level",
 )
