@@ -3,6 +3,7 @@
 import gc
 import io
 import pickle
+import re
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -37,10 +38,13 @@ def _as_table(record: dict[str, Any], name: str, dataset: str) -> pa.Table:
     confidences = [_floats(trace.get("confs")) for trace in traces]
     gold = record.get("ground_truth")
     golds = [text for value in (gold if isinstance(gold, list) else [gold]) if (text := _text(value))]
+    config = record.get("config") or {}
+    numbered = re.search(r"qid(\d+)", name)
+    number = record.get("qid", record.get("question_id", numbered and numbered[1]))
     shared = {
-        "model": _text((record.get("config") or {}).get("model")),
+        "model": _text(config.get("model") or config.get("model_path")),
         "dataset": dataset,
-        "question_id": _text(record.get("qid")) or name.partition("_")[0].removeprefix("qid"),
+        "question_id": _text(number),
         "question": _text(record.get("question")),
         "gold": golds or None,
     }

@@ -92,3 +92,11 @@ def test_a_cut_file_is_refused_by_name(tmp_path, size):
     os.truncate(file := save(tmp_path / "qid3_1_1.pkl"), size)
     with pytest.raises(InputError, match=r"qid3_1_1\.pkl"):
         read_traces([file])
+
+
+@pytest.mark.parametrize(("keys", "number"), [({"question_id": 0}, "0"), ({}, "12")])
+def test_the_names_that_deepconfs_own_script_uses(tmp_path, keys, number):
+    record = {"config": {"model_path": "org/model"}, "all_traces": [{"extracted_answer": "7"}], **keys}
+    (tmp_path / "deepconf_simple_qid12_rid1.pkl").write_bytes(pickle.dumps(record))
+    (row,) = read_traces([str(tmp_path)]).to_pylist()
+    assert (row["model"], row["question_id"]) == ("org/model", number)
