@@ -4,6 +4,7 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +63,9 @@ def run(settings: SweepSettings) -> Outcome:
             np.concatenate(slabs)
             for slabs in zip(*(metrics["counts"] for _, metrics in results), strict=True)
         )
-        weights, models, tables = Weights(preset=settings.preset), [], []
+        weights = Weights(preset=settings.preset)
+        models: list[dict[str, Any]] = []
+        tables = []
         for sweep in sweeps:
             counts = [next(by_poll) for _ in sweep.polls]
             preset = weights.preset_for(sweep.polls[0])
