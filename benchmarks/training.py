@@ -125,6 +125,6 @@ def _large_model() -> tuple[Any, Scale, list[TrainingRow]]:
 
 
 def _random_rows(count: int, shared: int, own: int) -> list[TrainingRow]:
-    draw = partial(np.random.default_rng(0).integers, 1000, 40_000)
-    prefix = draw(size=shared).tolist()
-    return [TrainingRow(prefix + draw(size=own).tolist(), 1, index % 2 == 0) for index in range(count)]
+    tokens = np.random.default_rng(0).integers(1000, 40_000, (count, shared + own))
+    tokens[:, :shared] = tokens[0, :shared]
+    return [TrainingRow(row, 1, index % 2 == 0) for index, row in enumerate(tokens.tolist())]

@@ -1,11 +1,13 @@
 """`calib train`: graded answers in, a checked LoRA adapter out."""
 
 import hashlib
-from collections.abc import Callable
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from calib.errors import InputError, JobError
+from calib.errors import InputError
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
 from calib.report.training import training_section
@@ -22,7 +24,7 @@ from rayjobs.runtime import connect
 from rayjobs.scheduling import await_workers
 from rayjobs.settings.train import TrainSettings
 from rayjobs.tracking import log_step
-from rayjobs.train_workers import HISTORY, PROBE_ROWS, Assignment, Record, fit
+from rayjobs.train_workers import HISTORY, PROBE_ROWS, Assignment, Record, fit, on_a_worker
 
 
 def run(settings: TrainSettings) -> Outcome:
@@ -40,22 +42,23 @@ def run(settings: TrainSettings) -> Outcome:
     dataset = build_dataset(
         table, chat, elicitation, validation=settings.validation, max_length=longest, seed=plan.seed
     )
-    counts = {
+    counts: dict[str, Any] = {
         "rows": len(dataset.training),
         "validation_rows": len(dataset.validation),
         "left_out": dataset.left_out,
         "steps": plan.steps_an_epoch(len(dataset.training)) * plan.epochs,
         "scale": elicitation.scale.name,
+        "readout": elicitation.readout,
+        "rows_digest": hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()[:16],
     }
     if settings.dry_run:
         return planned(
             settings, samples=counts["rows"] * plan.epochs, resources=requested(settings), **counts
         )
-    digest = hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()[:16]
     resolved = {
         "the prompt": asdict(elicitation),
         "the DeepSpeed file": plan.deepspeed,
-        "the rows' digest": digest,
+        "the rows' digest": counts["rows_digest"],
     }
     with open_folder(settings, resolved) as folder:
         if not (folder / HISTORY).exists() or (
@@ -66,9 +69,7 @@ def run(settings: TrainSettings) -> Outcome:
         history = (folder / HISTORY).read_json()
         group = {"name": settings.model, **counts, **history, "steps": counts["steps"]}
         group |= {"adapter": str(folder / "adapter"), "final_loss": history["steps"][-1]["loss"]}
-        return folder.finish(
-            {"groups": [group]}, training_section(group, history["steps"], elicitation.readout)
-        )
+        return folder.finish({"groups": [group]}, training_section(group, history["steps"]))
 
 
 def _plan(settings: TrainSettings) -> Plan:
@@ -101,11 +102,11 @@ def _train_and_publish(
             )
         history = (checkpoints / HISTORY).read_json()
         arguments = (plan, elicitation, history.pop("probes"), checkpoints / "adapter", folder / "adapter")
-        gap = _on_a_worker(pool, publish_adapter, *arguments)
+        gap = on_a_worker(pool, publish_adapter, *arguments)
         (folder / HISTORY).write_json({**history, "workers": pool.size, "reload_gap": gap})
     if settings.merge:
         rows = [row.tokens for row in dataset.training[:PROBE_ROWS]]
-        _on_a_worker(pool, publish_merged, plan, elicitation, rows, folder / "adapter", folder / "merged")
+        on_a_worker(pool, publish_merged, plan, elicitation, rows, folder / "adapter", folder / "merged")
     checkpoints.delete()
 
 
@@ -129,26 +130,33 @@ def _fit(settings: TrainSettings, assignment: Assignment, pool: Pool) -> None:
     await_workers([pool] * pool.size, assignment.checkpoints.parent, settings.wait_minutes)
     total = assignment.plan.steps_an_epoch(len(assignment.dataset.training)) * assignment.plan.epochs
     furthest = 0
-    with progress("train", total) as advance:
+    with (
+        progress("train", total) as advance,
+        _tensorboard(assignment.checkpoints.parent / "tensorboard") as board,
+    ):
 
         def on_record(record: Record) -> None:
             nonlocal furthest
-            if record["step"] > furthest:  # a restart repeats some
-                advance(record["step"] - furthest)
-                furthest = record["step"]
-            log_step(
-                settings, {name: value for name, value in record.items() if name != "step"}, record["step"]
-            )
+            step = record.pop("step")
+            if step > furthest:  # a restart repeats some
+                advance(step - furthest)
+                furthest = step
+            metrics = {name: value for name, value in record.items() if value is not None}
+            log_step(settings, metrics, step)
+            for name, value in metrics.items():
+                board.add_scalar(name, value, step)
 
         fit(assignment, pool, on_record)
 
 
-def _on_a_worker(pool: Pool, function: Callable[..., float], *arguments: Any) -> float:
-    """In a process that shares no state with training."""
-    import ray
+@contextmanager
+def _tensorboard(folder: Location) -> Iterator[Any]:
+    """A writer that can be watched live in a local folder. A bucket gets its file at the end."""
+    from tensorboardX import SummaryWriter
 
-    shape = {"num_cpus": pool.cpus, "num_gpus": pool.gpus, "runtime_env": pool.runtime_env}
-    try:
-        return ray.get(ray.remote(**shape)(function).remote(*arguments))
-    except JobError as error:
-        raise getattr(error, "cause", error) from None
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            with SummaryWriter(folder.path if folder.is_local else scratch, flush_secs=10) as writer:
+                yield writer
+        finally:
+            Location.of(scratch).copy_to(folder)

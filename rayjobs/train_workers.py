@@ -11,10 +11,11 @@ import ray
 from ray import train
 from ray.util.queue import Queue
 
-from calib.errors import JobError
+from calib.errors import InputError, JobError
+from calib.models.loading import default_device
 from calib.storage import Location
 from calib.verbal.dataset import Dataset, measure
-from calib.verbal.plan import Plan
+from calib.verbal.plan import Diverged, Plan
 from calib.verbal.scale import Scale
 from rayjobs.resources import Pool
 
@@ -36,24 +37,30 @@ class Assignment:
 
 def fit(assignment: Assignment, pool: Pool, on_record: Callable[[Record], None]) -> None:
     """Train to the end, from the last checkpoint if there is one. `on_record` is called on the driver."""
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
     # `train.report` would hold every step for the controller's next poll, so records take a queue.
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     records = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    refusals: list[JobError] = []
+    refusals: list[Diverged] = []
 
     def relay() -> None:
         while (record := records.get()) is not None:
-            refusals.append(record) if isinstance(record, JobError) else on_record(record)
+            if isinstance(record, Diverged):
+                refusals.append(record)
+            else:
+                on_record(record)
 
+    has_cuda = pool.gpus and on_a_worker(pool, default_device) == "cuda"  # Ray's GPUs may be only logical
     trainer = TorchTrainer(
         _work,
+        torch_config=TorchConfig(backend="nccl" if has_cuda else "gloo"),
         train_loop_config={"assignment": ray.put(assignment), "records": records},
         scaling_config=train.ScalingConfig(
             num_workers=pool.size,
             use_gpu=bool(pool.gpus),
             resources_per_worker=pool.bundle,
+            label_selector=pool.label_selector or None,
             placement_strategy="PACK" if pool.gpus else "SPREAD",  # a CPU worker uses all of a node's cores
         ),
         run_config=train.RunConfig(
@@ -81,12 +88,31 @@ def fit(assignment: Assignment, pool: Pool, on_record: Callable[[Record], None])
         raise refusals[0]
 
 
+def on_a_worker(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it on a worker of the pool's shape, in a process that shares no state with training."""
+    task = ray.remote(
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        label_selector=pool.label_selector,
+        runtime_env=pool.runtime_env,
+    )(function)
+    return result_of(task.remote(*arguments))
+
+
+def result_of(task: ray.ObjectRef) -> Any:
+    """Our own errors come back as they were raised, without Ray's traceback."""
+    try:
+        return ray.get(task)
+    except (InputError, JobError) as error:
+        raise getattr(error, "cause", error) from None
+
+
 def _work(config: dict[str, Any]) -> None:
     is_first = train.get_context().get_world_rank() == 0
     send = config["records"].put if is_first else lambda record: None
     try:
         _train(ray.get(config["assignment"]), send)
-    except JobError as error:  # every worker meets it at the same step, and would again after a restart
+    except Diverged as error:  # every worker meets it at the same step, and would again after a restart
         send(error)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from calib.report.blocks import Chart, Section, Series, Table, format_interval
+from calib.report.blocks import Chart, Note, Section, Series, Table, format_interval
 
 Group = dict[str, Any]
 
@@ -27,14 +27,14 @@ def routing_section(title: str, groups: list[Group]) -> Section:
         for group in groups
     ]
     points = [[group["name"], *point.values()] for group in graded for point in group["curve"]]
-    blocks = [
+    blocks: list[Chart | Table | Note] = [
         Table(
             "routing", title, columns, rows, "Answers that could not be graded are left out.", headline=True
         ),
         *(_chart(number, group) for number, group in enumerate(graded, 1)),
         Table("budgets", "Every budget", ["Group", "Budget", "Accuracy", "At random"], points, folded=True),
     ]
-    return Section(title, _finding(groups, graded), list(blocks))
+    return Section(title, _finding(groups, graded), blocks)
 
 
 def _finding(groups: list[Group], graded: list[Group]) -> str:

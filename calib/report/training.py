@@ -1,4 +1,4 @@
-"""The report of a training run."""
+"""The reports of `train` and `tune`."""
 
 from typing import Any
 
@@ -11,8 +11,9 @@ CURVE_POINTS = 50
 FEW_ROWS = 300
 
 
-def training_section(run: dict[str, Any], steps: list[dict[str, float]], readout: str) -> Section:
-    """`run` is the summary's group, and `readout` the one that the adapter stores."""
+def training_section(run: dict[str, Any], steps: list[dict[str, float]]) -> Section:
+    """`run` is the summary's group."""
+    readout = run["readout"]
     blocks: list[Chart | Table | Note] = [_loss_chart(steps)]
     if epochs := run["epochs"]:
         blocks += [_validation_chart(epochs, readout), _validation_table(epochs, readout)]
@@ -23,6 +24,20 @@ def training_section(run: dict[str, Any], steps: list[dict[str, float]], readout
         Note(f"Reloaded in plain PEFT, the adapter was {run['reload_gap']:.1e} from training's confidences.")
     )
     return Section("Training", _finding(run, readout), blocks)
+
+
+def tuning_section(trials: list[dict[str, Any]], held_out: int) -> Section:
+    """`trials` are in order, the best first."""
+    rows = [[trial["name"], *map(trial.get, METRICS)] for trial in trials]
+    table = Table(
+        "trials", "Trials, on held-out answers", ["Settings", *METRICS.values()], rows, headline=True
+    )
+    notes = [Note(f"{trial['name']}: {trial['error']}") for trial in trials if "error" in trial]
+    finding = (
+        f"Of {len(trials)} trials, {trials[0]['name']} had the lowest Brier score, {trials[0]['brier']:.3f}. "
+        f"The same {held_out:,} answers chose it, so evaluate its adapter on other questions."
+    )
+    return Section("Training settings", finding, [table, *notes])
 
 
 def _finding(run: dict[str, Any], readout: str) -> str:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from calib.errors import JobError
+
 LossName = Literal["annealed", "brier", "sot"]
 Schedule = Literal["cooldown", "epoch-decay", "constant"]
 Precision = Literal["auto", "bf16", "fp32"]
@@ -13,6 +15,10 @@ COOLDOWN_SHARE = 0.3
 EPOCH_DECAY = 0.85
 VALIDATION_SHARE = 0.05
 MAX_LENGTH = 4096
+
+
+class Diverged(JobError):
+    """The loss stopped being a number. Unlike a lost worker, that would happen again."""
 
 
 @dataclass(frozen=True)

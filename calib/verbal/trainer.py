@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import distributed
 
-from calib.errors import JobError
 from calib.models.packing import PackedModel, evaluating
 from calib.verbal.losses import Objective
-from calib.verbal.plan import Plan
+from calib.verbal.plan import Diverged, Plan
 from calib.verbal.rows import TrainingRow, epoch_order, split_evenly
 from calib.verbal.scale import Scale
 from calib.verbal.zero import start_engine
@@ -61,7 +60,7 @@ class Trainer:
             total += loss.detach()
         distributed.all_reduce(total)
         if not total.isfinite():
-            raise JobError(f"The loss is {total.item()} at step {step + 1}. Lower --learning-rate.")
+            raise Diverged(f"The loss is {total.item()} at step {step + 1}. Lower --learning-rate.")
         self.steps_done += 1
         return {"step": self.steps_done, "loss": total.item(), "learning_rate": learning_rate}
 

@@ -11,6 +11,7 @@ JOBS = {
     "generate": "Answer questions with a model, and grade the answers.",
     "grade": "Mark existing responses right or wrong.",
     "train": "Fine-tune a LoRA adapter to state an honest confidence.",
+    "tune": "Train with each of a grid of settings, and keep the best adapter.",
     "score": "Give existing answers a confidence.",
     "evaluate": "Measure how far confidences can be trusted.",
     "correct": "Have a model revise its least confident answers.",

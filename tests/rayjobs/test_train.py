@@ -1,13 +1,8 @@
 """`train` and `score` from the command line, and the adapter in the programs that serve it."""
 
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +17,7 @@ from calib.models.loading import load_model, load_tokenizer
 from calib.traces.readers import read_traces
 from calib.verbal.elicitation import load_elicitation
 from rayjobs.cli import main
-
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT, running, vllm_server, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -72,32 +66,13 @@ def scored(trained, answers, tiny_model):
     return read_traces([str(out)]).to_pylist()
 
 
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not (found := condition()):
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
-@contextmanager
-def running(*arguments, **environment):
-    process = subprocess.Popen([sys.executable, "-m", *arguments], cwd=ROOT, env=os.environ | environment)
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-                member.kill()
-        process.wait()
-
-
 def test_training_improves_held_out_confidence_and_counts_what_it_left_out(trained):
     (run,) = json.loads((trained / "summary.json").read_text())["groups"]
     assert (run["rows"], run["validation_rows"], run["left_out"]) == (21, 5, {"not graded": 1})
     assert [epoch["epoch"] for epoch in run["epochs"]] == [0, 1, 2, 3]
     assert run["epochs"][-1]["mean_brier"] < run["epochs"][0]["mean_brier"]
     assert not (trained / "checkpoints").exists()
+    assert b"mean_brier" in next((trained / "tensorboard").iterdir()).read_bytes()
 
 
 def test_a_finished_run_is_kept(cli, command, trained):
@@ -161,24 +136,12 @@ def test_score_gives_the_confidence_of_plain_peft_and_of_the_merged_model(scored
 
 
 def test_the_manuals_lines_get_scores_confidence_from_a_vllm_server(scored, trained, tiny_model):
-    pytest.importorskip("vllm")
-    from calib.engines.vllm import CPU_ENVIRONMENT
-
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    manual = (ROOT / "docs" / "conftuner.md").read_text()
-    flags = re.search(r"`vllm serve M (.*?)`", manual)[1].replace("runs/tuned", str(trained)).split()
-    flags += f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 512".split()
-    code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace("runs/tuned", str(trained))
+    manual = (ROOT / "docs" / "conftuner.md").read_text().replace("runs/tuned", str(trained))
+    flags = re.search(r"`vllm serve M (.*?)`", manual)[1].split()
+    code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace('"M"', repr(tiny_model))
     names = {}
-    with running("vllm.entrypoints.cli.main", "serve", tiny_model, *flags, **CPU_ENVIRONMENT) as server:
-        wait_for(is_up, server)
-        exec(code.replace('"M"', repr(tiny_model)).replace("localhost:8000", f"127.0.0.1:{port}"), names)
+    with vllm_server(tiny_model, *flags) as address:
+        exec(code.replace("localhost:8000", address), names)
         served = [names["confidence"](row["question"], row["response"]) for row in scored[:6]]
     assert served == pytest.approx([row["confidence"] for row in scored[:6]], abs=1e-3)
 
@@ -196,5 +159,32 @@ def test_the_manuals_lines_get_scores_confidence_from_a_vllm_server(scored, trai
 )
 def test_bad_input_is_refused_before_anything_is_written(cli, command, tmp_path, flags, cause):
     result = cli(*command, *flags.split(), "--out", tmp_path / "run")
+    assert result.status == 2 and cause in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_tune_keeps_the_adapter_with_the_best_held_out_brier(cli, command, trained, tmp_path):
+    result = cli("tune", *command[1:], "--epochs", 1, "--grid", "learning_rate=1e-7,3e-3", "--out", tmp_path)
+    assert result.status == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    best, other = summary["groups"]
+    assert (best["settings"], other["settings"]) == ({"learning_rate": 3e-3}, {"learning_rate": 1e-7})
+    assert best["brier"] < other["brier"]
+    kept, own = (Path(out, "adapter", "adapter_model.safetensors") for out in (tmp_path, best["folder"]))
+    assert kept.read_bytes() == own.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--grid learning_rat=1", "learning_rate"),
+        ("--grid seed=0,1", "seed"),
+        ("--grid loss=brier,hinge", "hinge"),
+        ("--grid scale=digit,percent", "--scale digit"),
+        ("--grid epochs=1,2 --validation 0", "--validation"),
+    ],
+)
+def test_tune_refuses_a_bad_grid_before_any_trial(cli, command, tmp_path, flags, cause):
+    result = cli("tune", *command[1:], *flags.split(), "--out", tmp_path / "run")
     assert result.status == 2 and cause in result.err
     assert not (tmp_path / "run").exists()
