@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +23,12 @@ WORKER_NODE = {"num_cpus": 3, "object_store_memory": 512 << 20}
 def local_cluster(workers: int = 2, port: int = 8265) -> Iterator[Any]:
     """A `ray.cluster_utils.Cluster` whose head runs no workers. Its token is put in the environment."""
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
-    with quiet_machine(), patch.dict(os.environ, RAY_AUTH_TOKEN=token):
+    # Jobs find their cluster through a file in Ray's temporary folder, which any other Ray would overwrite.
+    with (
+        tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as scratch,
+        quiet_machine(),
+        patch.dict(os.environ, RAY_AUTH_TOKEN=token, RAY_TMPDIR=scratch),
+    ):
         from ray.cluster_utils import Cluster
 
         cluster = Cluster()

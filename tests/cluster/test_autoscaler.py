@@ -2,7 +2,9 @@
 
 import json
 import secrets
+import shutil
 import sys
+import tempfile
 from contextlib import suppress
 
 import pytest
@@ -40,7 +42,7 @@ assert store.read()["gpus"].to_pylist() == [2]
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, request):
     port, dashboard = free_port(), free_port()
     labels = yaml.safe_load((ROOT / "cluster/aws.yaml").read_text())["available_node_types"]["gpu"]["labels"]
 
@@ -88,6 +90,8 @@ def cluster(tmp_path):
     head = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     head |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID)
     head |= {"CALIB_MAX_GPUS": "2", "CALIB_MAX_CPUS": "2"}
+    head["RAY_TMPDIR"] = scratch = tempfile.mkdtemp()  # short, since it will hold sockets
+    request.addfinalizer(lambda: shutil.rmtree(scratch, ignore_errors=True))
     flags = ["--head", "--block", "--num-cpus=0", f"--port={port}", f"--dashboard-port={dashboard}"]
     flags += [f"--autoscaling-config={tmp_path}/cluster.json", f"--ray-client-server-port={free_port()}"]
     flags += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
@@ -117,16 +121,15 @@ def test_nodes_come_for_a_recipe_take_the_right_work_and_go(cluster, graded, tin
         "max_tokens": 4,
         "engine": "transformers",
     }
-    train = {"job": "train", "inputs": graded.name, "epochs": 1, "validation": 0}
+    train = {"job": "train", "inputs": str(graded), "epochs": 1, "validation": 0}
     steps = {name: {**step, "model": tiny_model} for name, step in (("answers", answers), ("train", train))}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"steps": steps}))
     assert workers("ALIVE") == []
-    with cluster.submit("run", "recipe.yaml", "--out", tmp_path / "run", cwd=tmp_path) as driver:
-        assert driver.wait(600) == 0
-    with started(
-        ["ray", "job", "submit", "--", "python", "-c", REPLICA, tmp_path / "replica"], cluster.environment
-    ) as job:
-        assert job.wait(300) == 0
+    recipe = ["-m", "rayjobs", "run", tmp_path / "recipe.yaml", "--out", tmp_path / "run"]
+    for program in (recipe, ["-c", REPLICA, tmp_path / "replica"]):
+        # No files are shipped: these nodes share one folder, where each would unpack over the others.
+        with started(["ray", "job", "submit", "--", "python", *program], cluster.environment) as job:
+            assert job.wait(600) == 0
 
     has_gpus = {node["node_id"]: "GPU" in node["resources_total"] for node in workers("ALIVE", "DEAD")}
     for name, on_gpus in (("Generate", True), ("RayTrainWorker", True), ("Replica", True), ("Grade", False)):
