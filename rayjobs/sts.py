@@ -52,7 +52,7 @@ def run(settings: StsSettings) -> Outcome:
         comparisons = {
             name: compare(unseen, apply(methods, unseen), fit.bins, rates)
             for name, unseen in held_out.items()
-        } or {"the given records": compare(records, cross_validate(records, fit), fit.bins, rates)}
+        } or {"held-out folds": compare(records, cross_validate(records, fit), fit.bins, rates)}
         judged_on = "held-out records" if held_out else f"{FOLDS}-fold cross-validation"
         summary = {
             "temperatures": fit.temperatures,

@@ -41,7 +41,7 @@ def speculation_section(results: Sequence[SetResult], label: str) -> Section:
             sentences.append(f"On {result.dataset}, no draft token was verified.")
     headline = Table(
         "acceptance",
-        "Speculative decoding",
+        "Acceptance and confidence",
         [
             "Data set",
             "Answers",

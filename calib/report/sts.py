@@ -10,7 +10,7 @@ from calib.report.speculation import position_table, reliability_chart
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
 from calib.sts.comparison import Comparison
 from calib.sts.fit import Fit
-from calib.sts.replay import SAMPLE
+from calib.sts.replay import SAMPLE, Replay
 
 METHODS = {"raw": "raw", "sts": "STS", "bias": "scale and bias"}
 VERBS = {"helped": "helped", "hurt": "hurt", "no clear change": "made no clear change"}
@@ -101,17 +101,25 @@ def replay_section(comparisons: Mapping[str, Comparison], steps_table: str | Non
             f"{rates}. Drafting time is left out, and a real cut would also move the next block's start."
         )
     ]
-    sentences = []
     for index, (name, comparison) in enumerate(comparisons.items(), 1):
         blocks += _replay_blocks(index, name, comparison)
-        requests = max(comparison.replays["raw"].scheduler)
-        scheduled = {METHODS[method]: each.scheduler[requests] for method, each in comparison.replays.items()}
-        speeds = ", ".join(f"{each.tokens_per_second:,.0f} with {label}" for label, each in scheduled.items())
-        uncut = scheduled["raw"].uncut_tokens_per_second
-        sentences.append(
-            f"{name}, at {requests} requests a step: {uncut:,.0f} tokens a second uncut; scheduled, {speeds}."
-        )
-    return Section("What calibration buys (simulated)", "Simulated on " + " On ".join(sentences), blocks)
+    finding = " ".join(_replay_finding(name, comparison.replays) for name, comparison in comparisons.items())
+    return Section("What calibration buys (simulated)", finding, blocks)
+
+
+def _replay_finding(name: str, replays: Mapping[str, Replay]) -> str:
+    def speed_change(method: str) -> str:
+        ours, raw = (replays[each].scheduler.values() for each in (method, "raw"))
+        changes = [a.tokens_per_second / b.tokens_per_second - 1 for a, b in zip(ours, raw, strict=True)]
+        return f"{min(changes):+.1%} to {max(changes):+.1%} with {METHODS[method]}"
+
+    uncut = {METHODS[method]: replay.thresholds[0] for method, replay in replays.items()}
+    predicted = ", ".join(f"{label} {gain.predicted_length:.2f}" for label, gain in uncut.items())
+    return (
+        f"On {name}, an uncut round gains {uncut['raw'].real_length:.2f} tokens (predicted: {predicted}). "
+        f"Depending on the load, the simulated scheduler's speed changes by {speed_change('sts')}, and by "
+        f"{speed_change('bias')}."
+    )
 
 
 def _replay_blocks(index: int, name: str, comparison: Comparison) -> list[Chart | Table]:

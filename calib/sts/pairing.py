@@ -19,10 +19,15 @@ class Pair:
     is_dspark: bool
     block_size: int
     max_length: int | None  # the most positions that both models have
+    trust_remote_code: bool
 
 
-def check_pair(target: str, draft: str, block_size: int | None = None) -> Pair:
-    target_config, draft_config = read_model_config(target), read_model_config(draft)
+def check_pair(
+    target: str, draft: str, block_size: int | None = None, *, trust_remote_code: bool = False
+) -> Pair:
+    target_config, draft_config = (
+        read_model_config(name, trust_remote_code=trust_remote_code) for name in (target, draft)
+    )
     _check_causal(target, target_config, "The target must be a causal language model")
     if is_dspark := draft_config.get("architectures") == [DSPARK]:
         _check_dspark(draft, draft_config, target_config)
@@ -33,11 +38,16 @@ def check_pair(target: str, draft: str, block_size: int | None = None) -> Pair:
         block_size = draft_config["block_size"]
     else:
         _check_causal(draft, draft_config, f"A drafter must be a {DSPARK} or a causal language model")
-        _check_vocabulary(target, draft)
+        _check_vocabulary(target, draft, trust_remote_code)
     limits = [c.get("max_position_embeddings", c.get("n_positions")) for c in (target_config, draft_config)]
     max_length = min(filter(None, limits), default=None)
     return Pair(
-        resolve_model(target), resolve_model(draft), is_dspark, block_size or DEFAULT_BLOCK_SIZE, max_length
+        resolve_model(target),
+        resolve_model(draft),
+        is_dspark,
+        block_size or DEFAULT_BLOCK_SIZE,
+        max_length,
+        trust_remote_code,
     )
 
 
@@ -88,8 +98,10 @@ def _check_dspark(name: str, config: dict[str, Any], target: dict[str, Any]) -> 
         )
 
 
-def _check_vocabulary(target: str, draft: str) -> None:
-    target_ids, draft_ids = (load_tokenizer(name).get_vocab() for name in (target, draft))
+def _check_vocabulary(target: str, draft: str, trust_remote_code: bool) -> None:
+    target_ids, draft_ids = (
+        load_tokenizer(name, trust_remote_code=trust_remote_code).get_vocab() for name in (target, draft)
+    )
     if differing := sum(target_ids.get(token) != index for token, index in draft_ids.items()):
         raise InputError(
             f"{draft} does not have the vocabulary of {target}: {differing:,} of its tokens have another id "

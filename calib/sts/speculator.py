@@ -19,8 +19,9 @@ from calib.traces.schema import Status, with_columns
 class Speculator:
     def __init__(self, pair: Pair, decoding: Decoding, *, seed: int = 0, dtype: str = "auto") -> None:
         self.pair, self.seed = pair, seed
+        tokenizer = load_tokenizer(pair.target, trust_remote_code=pair.trust_remote_code)
         # The released drafters were trained on answers without thinking.
-        self.chat = Chat(load_tokenizer(pair.target), {"enable_thinking": False})
+        self.chat = Chat(tokenizer, {"enable_thinking": False})
         target = load_model(pair.target, dtype=dtype)
         drafter: Drafter = (
             DSparkDrafter.load(pair.draft, target)
@@ -28,9 +29,7 @@ class Speculator:
             else CausalDrafter(load_model(pair.draft, dtype=dtype), pair.block_size)
         )
         ends = target.generation_config.eos_token_id
-        stop_tokens = {*(ends if isinstance(ends, list) else [ends]), self.chat.tokenizer.eos_token_id} - {
-            None
-        }
+        stop_tokens = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
         self.decoder = SpeculativeDecoder(target, drafter, stop_tokens, decoding)
 
     def __call__(self, rows: pa.Table) -> Iterator[pa.Table]:
