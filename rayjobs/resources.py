@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,9 @@ class Pool:
 
 
 def capacity(resource: str) -> int:
-    return max(int(ray.cluster_resources().get(resource, 0)), _declared(resource))
+    """The most that work can get. CPUs count only where work without a GPU may run."""
+    nodes = alive_nodes(OFF_GPU_NODES if resource == "CPU" else {})
+    return max(int(sum(node["Resources"].get(resource, 0) for node in nodes)), _declared(resource))
 
 
 def model_pool(settings: ClusterSettings, gpus_each: int = 1, *, gpus_taken: int = 0) -> Pool:
@@ -51,7 +54,7 @@ def model_pool(settings: ClusterSettings, gpus_each: int = 1, *, gpus_taken: int
         return _gpu_pool(settings.workers, gpus_each, gpus_taken)
     if gpus_each > 1:
         raise InputError(f"Each worker needs {gpus_each} GPUs and the job has none. Set --tensor-parallel 1.")
-    nodes = [node for node in alive_nodes() if node["Resources"].get("CPU")]
+    nodes = [node for node in alive_nodes(OFF_GPU_NODES) if node["Resources"].get("CPU")]
     size = settings.workers or max(1, len(nodes))
     _check_fits(size, "CPU", f"{size} workers")
     # Nodes may share a machine and advertise more CPUs than it has; too many threads are far slower.
@@ -79,7 +82,9 @@ def requested(settings: ClusterSettings, gpus_each: int = 1) -> dict[str, Any]:
 
 def light_pool(size: int | None, *, beside: Pool | None = None) -> Pool:
     """Workers without a model. Where `beside` leaves no CPU over, they share rather than wait for ever."""
-    spare = capacity("CPU") - (beside.size * beside.cpus if beside else 0)
+    spare = capacity("CPU")
+    if beside and (not beside.gpus or any("GPU" in node["Resources"] for node in alive_nodes(OFF_GPU_NODES))):
+        spare -= beside.size * beside.cpus
     return Pool(max(1, min(size or spare, spare)), cpus=int(spare > 0))
 
 
@@ -110,5 +115,8 @@ def _declared(resource: str) -> int:
     return int(text)
 
 
-def alive_nodes() -> list[dict[str, Any]]:
-    return [node for node in ray.nodes() if node["Alive"]]
+def alive_nodes(selector: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
+    """Those that a selector of `!value` rules allows."""
+    rules = (selector or {}).items()
+    alive = (node for node in ray.nodes() if node["Alive"])
+    return [node for node in alive if all(f"!{node['Labels'].get(name)}" != rule for name, rule in rules)]

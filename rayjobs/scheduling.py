@@ -4,7 +4,6 @@ import math
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -48,11 +47,8 @@ def await_workers(workers: Sequence[Pool], folder: Location, wait_minutes: float
 
 
 def has_node_for(pool: Pool) -> bool:
-    def fits(node: dict[str, Any]) -> bool:
-        allowed = all(f"!{node['Labels'].get(name)}" != rule for name, rule in pool.label_selector.items())
-        return allowed and all(node["Resources"].get(name, 0) >= count for name, count in pool.bundle.items())
-
-    return any(map(fits, alive_nodes()))
+    nodes = (node["Resources"] for node in alive_nodes(pool.label_selector))
+    return any(all(node.get(name, 0) >= count for name, count in pool.bundle.items()) for node in nodes)
 
 
 def _other_nodes() -> set[str]:
