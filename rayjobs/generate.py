@@ -96,10 +96,11 @@ def _question_sets(settings: GenerateSettings) -> list[QuestionSet]:
 
 
 def _stopping(settings: GenerateSettings, asking: Asking) -> Stopping:
+    stopping = partial(Stopping, asking, window=settings.window, exact_answers=settings.exact_answers)
     if settings.stop == "adaptive":
-        return Stopping(asking, partial(Adaptive, settings.samples, settings.consensus), settings.window)
+        return stopping(partial(Adaptive, settings.samples, settings.consensus))
     options = settings.keep_pct, settings.consensus, settings.warm_up, settings.window
-    return Stopping(asking, partial(DeepConf, settings.samples, *options), settings.window)
+    return stopping(partial(DeepConf, settings.samples, *options))
 
 
 def _grade_again(store: TraceStore, grading: Grading, size: int, total: int) -> None:

@@ -11,6 +11,8 @@ import pyarrow as pa
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.cells import BadCell
+from calib.traces.columns import match_columns
+from calib.traces.files import iter_table
 from calib.traces.keys import Keys
 from calib.traces.readers import Options, Part, iter_part, iter_traces, list_parts
 from calib.traces.schema import KEY, with_columns
@@ -79,10 +81,10 @@ class PollSource:
         ]
 
     def _keyed(self, keys: Keys, part: Part, table: pa.Table) -> pa.Table:
-        """A worker numbers and checks samples within its own file. This does so across all."""
-        renumber = part.is_pickle or self.settings.column.get("sample") == ""
+        """A worker sees only its own file. This numbers and checks samples across all."""
+        given = [name for name in (*KEY, "scorer") if name in table.column_names]
         try:
-            keyed = keys.complete(table.select([*KEY[: 3 if renumber else 4], "scorer"]), part, 0)
+            keyed = keys.complete(table.select(given), part, 0)
         except BadCell as error:
             raise InputError(f"{part.location}: {error}.") from None
         return with_columns(table, sample=keyed["sample"])
@@ -93,8 +95,25 @@ def _reduce_part(
 ) -> dict[str, Any]:
     """Bad input travels back as a value: raised here, it would reach the user as a traceback."""
     result: list[pa.Table] | InputError
+    part = parts[row["id"]]
     try:
-        result = reduce_batches(iter_part(parts[row["id"]], **options), positions, window)
+        result = reduce_batches(iter_part(part, **options), positions, window)
+        if result and not _gives_samples(part, options):
+            result = [table.drop_columns("sample") for table in result]
     except InputError as error:
         result = error
     return {"id": row["id"], "result": pickle.dumps(result)}
+
+
+def _gives_samples(part: Part, options: Options) -> bool:
+    """Whether the sample numbers are the file's own, and not counted by the reader."""
+    if part.is_pickle:
+        return False
+    names: list[str] = []
+
+    def note(found: list[str]) -> list[str]:
+        names.extend(found)
+        return found[:1]
+
+    next(iter_table(part.location, note))
+    return "sample" in match_columns(names, KEY, options.get("rename") or {}, part.location)

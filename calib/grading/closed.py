@@ -9,16 +9,23 @@ _YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _ALONE = _YES_NO | {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
 # "No" answers the question in "No, it is not" and "so no.", but not in "no one knows".
 _VERDICT = re.compile(
-    r"\b(not )?(yes|true|false|no)\b[*_\"']*(?= *(?:[.,;:!)\n\u2013\u2014-]|$|because\b|since\b))", re.I
+    r"\b(not )?(yes|true|false|no)\b[*_\"']*(?= *(?:[.,;:!()\n\u2013\u2014-]|$|because\b|since\b))", re.I
 )
-_OPENING = re.compile(r"\W*(yes\b|no(?= (?:it|he|she|they|there|the|an?|i|you|we|this|that)\b))", re.I)
+_OPENING = re.compile(
+    r"\W*(yes\b|no(?=\*\*| \(| (?:it|he|she|they|there|the|an?|i|you|we|this|that)\b))", re.I
+)
 _UNDECIDED = re.compile(r"\b(?:yes|true)\W+(?:(?:and|or)\W+)?(?:no|false)\b\W*(?:[.\n]|$)", re.I)
 
-_LETTER_ALONE = re.compile(r"[\W_]*([A-Za-z])[\W_]*")
+_LETTER_ALONE = re.compile(r"(?:A: )?[\W_]*([A-Za-z])[\W_]*")
 _LETTER_FIRST = re.compile(r"[\W_]*([A-Z])[*_]*(?:[.):,\n]| +(?:[(\u2013\u2014-]|is\b|because\b|since\b))")
 _LETTER_NAMED = re.compile(
     r"(?i:\b(?:option|choice|letter|choose|pick|select|go with)(?: is)?)\W+([A-Z])\b"
-    r"|\(([A-Z])\)|\*\*([A-Z])(?:[.):]|\*\*)|\bis:?\s+([A-Z])(?:[.)]|$)"
+    r"|\(([A-Z])\)|\*\*([A-Z])(?:[.):]|\*\*)|\bis:?\s+([A-Z])(?:[.,)]|$)"
+    r"|\b([A-Z]) is (?:the )?(?:correct|right|best)\b"
+)
+_LETTER_REJECTED = re.compile(
+    r"\bnot (?:option |choice )?[(*]{0,3}[A-Z]\b"
+    r"|\b[A-Z][)*]{0,3} is (?:wrong|incorrect|not (?:correct|right))\b"
 )
 _SEVERAL_LETTERS = re.compile(r"\W*[A-Z]\)?(?:\s*(?:,|/|\bor\b|\band\b)\s*\(?[A-Z]\b\)?)+\W*")
 
@@ -46,7 +53,8 @@ def read_choice(text: str, choices: Mapping[str, str]) -> str | None:
         return exact[0]
     if _SEVERAL_LETTERS.fullmatch(text):
         return None
-    listed = re.findall(r"^\W*([A-Z])[.)] ", text, re.MULTILINE)
+    text = _LETTER_REJECTED.sub("not that", text)
+    listed = re.findall(r"^\W*([A-Z])[.:)] ", text, re.MULTILINE)
     if (first := _LETTER_FIRST.match(text)) and first[1] in letters and len(set(listed)) < 2:
         return first[1]
     named = {"".join(groups) for groups in _LETTER_NAMED.findall(text)} & letters

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
 from calib.grading.notation import Number, bare, plain_number, same_number
+from calib.grading.short import matches_short
+from calib.grading.terms import position, terms
 from calib.grading.words import is_number, words
 from calib.traces.schema import Status
 
@@ -17,6 +19,8 @@ _MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln
 _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")  # or a list of two, which no single number could equal
 _EQUALITIES = re.compile(r"(?!.*(?:or|and|\\[lg]e|\\ne))[^,;<>!]+=([^=]+)")  # m + n = 20 + 5 = 25
+_SENTENCE = re.compile(r"\s(?:is|are|was|were)\s|\w's (?:[A-Z]|\d)\w*\.$|\s[a-z]{3,}\s.*\.$")
+_HEDGED = re.compile(r"\b(?:not|never|or)\b|n't")
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
 
 
@@ -51,18 +55,52 @@ def equivalent(gold: str, answer: str, checker: Checker) -> bool | Status:
     return checker.equal(wanted.expression or bare(gold), given.expression or bare(answer))
 
 
-def group_equivalent(answers: Sequence[str]) -> list[int]:
+def group_equivalent(answers: Sequence[str], question: str = "") -> list[int]:
     """A group for each answer, numbered in order of first appearance.
 
     Plain numbers and prose start no process. An answer that math-verify fails on stands alone.
     """
     forms = {form.key: form for form in map(_form, answers)}
     leaders = dict(zip(forms, forms, strict=True))
-    mathematical = [form for form in forms.values() if form.expression is not None]
+    # math-verify drops units, so it would join `5 km` and `5 miles` through `5 m`.
+    mathematical = [
+        form for form in forms.values() if form.expression and not (form.number and " " in form.key)
+    ]
     if len(mathematical) > 1 and not all(form.number for form in mathematical):
         leaders |= _leaders(mathematical, shared_checker(TIMEOUT_SECONDS))
+    measured = _only_units(forms)
+    leaders = {key: measured.get(leader, leader) for key, leader in leaders.items()}
+    leaders |= _sentence_leaders({canonical(answer): answer for answer in answers}, leaders, question)
     groups: dict[str, int] = {}
     return [groups.setdefault(leaders[canonical(answer)], len(groups)) for answer in answers]
+
+
+def _only_units(forms: dict[str, _Form]) -> dict[str, str]:
+    """`5` joins `5 km`, unless there is also `5 miles`."""
+    with_unit: dict[str, list[str]] = {}
+    for key, form in forms.items():
+        if form.number and " " in key:
+            with_unit.setdefault(key.partition(" ")[0], []).append(key)
+    return {number: keys[0] for number, keys in with_unit.items() if len(keys) == 1}
+
+
+def _sentence_leaders(spelled: dict[str, str], leaders: dict[str, str], question: str) -> dict[str, str]:
+    """A sentence joins the one shorter answer that it contains, unless that only repeats the question."""
+    sentences = {
+        key for key, text in spelled.items() if not _form(text).expression and _SENTENCE.search(text)
+    }
+    if not sentences:
+        return {}
+    shorter = {key: terms(spelled[key]) for key in set(leaders.values()) - sentences}
+    shorter = {key: said for key, said in shorter.items() if said and position(said, terms(question)) is None}
+    joined = {}
+    for sentence in sentences:
+        text = spelled[sentence]
+        held = [key for key, said in shorter.items() if position(said, terms(text)) is not None]
+        held = [key for key in held if matches_short(text, [spelled[key]])]
+        if len(held) == 1 and not _HEDGED.search(text):
+            joined[sentence] = held[0]
+    return joined
 
 
 def _leaders(forms: list[_Form], checker: Checker) -> dict[str, str]:
@@ -115,7 +153,8 @@ def _form(answer: str) -> _Form:
         written = (
             f"{float(number.value):.15f}" if number.decimal and abs(number.value) < 1e9 else number.value
         )
-        return _Form(str(number.value), number, f"{written}" + "\\%" * number.percent)
+        key = " ".join([f"{number.value}" + "%" * number.percent, *terms(number.unit)])
+        return _Form(key, number, f"{written}" + "\\%" * number.percent)
     # Only between two letters or two digits does a space mean anything.
     key = re.sub(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=\D)", "", text)
     return _Form(key or answer.strip(), expression=text or None)

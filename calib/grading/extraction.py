@@ -3,7 +3,7 @@
 import re
 
 from calib.grading.closed import read_choice, read_yes_no
-from calib.grading.notation import bare
+from calib.grading.notation import bare, plain_number
 from calib.grading.stated import without_confidence
 from calib.grading.thinking import after_thinking
 from calib.grading.words import CARDINALS, is_number, words
@@ -16,9 +16,10 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _REST = r"[*_\s]{0,20}+(?P<rest>\\\[[^\]]{0,500}\\\]|\$\$[^$]{1,500}\$\$|[^\n]+)"
 _LABELLED = re.compile(
     r"(?:(?i:final answer)[*_]{0,2}(?: ?:| is\b:?|(?=\n))|(?:^[*_# ]{0,6}(?i:answer)|\bAnswer)[*_]{0,2} ?:"
-    rf"|^A:|^####(?= *\S+ *$)){_REST}",
+    rf"|^####(?= *\S+ *$)){_REST}",
     re.MULTILINE,
 )
+_REPLY = re.compile(rf"^A:(?!.*\nB:){_REST}", re.MULTILINE | re.DOTALL)  # as in "Q: ... A: ...", not a list
 _MARKED_UP = re.compile(
     r'"(?:final[ _])?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,}]+))|<answer>([^<]*)</answer>', re.I
 )
@@ -27,10 +28,21 @@ _SENTENCE_END = re.compile(r"(?<=[^\sA-Z][.!?])(?<!\b[SMDJ][tr]\.)(?<!Mrs\.)\s+(
 _MATH_SPAN = re.compile(
     r"\$\$([^$]+)\$\$|\$(?!\s)([^$]+)(?<!\s)\$(?!\d)|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.S
 )
-_NUMBER = re.compile(
-    r"(?<![\w.^{])(?:(?<![)}] )(?<!\d )-)?\$?(?:\\[dt]?frac\{\d+\}\{\d+\}|(?:\d+ )?\d+/\d+"
-    r"|(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:\\?%| (?:thousand|[mb]illion)\b)?)"
+_SYMBOL = r"(?:\\pi\b|π|(?:√|\\sqrt)\d+|(?:√|\\?sqrt)[({][^(){}]{1,30}[)}])"
+_TWO_UNITS = (
+    r"\d+ (?:year|hour|hr|minute|foot|feet|ft|pound|lb)s?,? (?:and )?"
+    r"\d+ (?:month|minute|min|second|inch|ounce|oz)(?:e?s)?\b"
 )
+_NUMBER = re.compile(
+    rf"(?<![\w.^{{])(?:(?<![)}}] )(?<!\d )-)?\$?(?:{_TWO_UNITS}|{_SYMBOL}(?:/\d+)?"
+    r"|\\[dt]?frac\{\d+\}\{\d+\}|(?:\d+ )?\d+/\d+"
+    r"|(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:\\?%| (?:thousand|[mb]illion)\b)?)"
+    rf"(?:(?: ?[+*-] ?\d*| )?(?:{_SYMBOL}|pi\b)(?:/\d+)?|\^-?\d+|\^\{{-?\d+\}}|[²³])*"
+)
+_BOLD = re.compile(r"(?<!\S)\*\*([^*=\s][^*=]{0,29})(?:\*\*|$)")
+_REMARK = re.compile(r"(?<=[\w%$*}]) \(((?:[^()]|\([^()]*\))*)\)[*. ]*$")
+_ARITHMETIC = re.compile(r"[\d.$]+(?: ?[-+*/=x\u00d7÷] ?[\d.$]+)+")
+_SETTING = re.compile(r"(?:in|after|for|over|during|with|at|on|if|when)\b", re.I)  # "In 4 weeks, ..."
 _PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)(?:[a-zA-Z]{3}|(?:is|so|of|to|or)\b)")
 
 
@@ -41,14 +53,26 @@ def extract_answer(response: str, grader: str, truncated: bool = False, question
     """
     text = final_text(response)
     boxed, box_end = _last_box(text)
-    stated = _stated(text[max(box_end, len(text) - TAIL_CHARACTERS) :], truncated, in_passing=not boxed)
-    if boxed and not (stated and (grader != "math" or _NUMBER.search(stated))):
+    weaker = [] if boxed else [_IN_PASSING] if grader == "choice" else [_IN_PASSING, _REPLY]
+    stated = _stated(text[max(box_end, len(text) - TAIL_CHARACTERS) :], truncated, weaker)
+    if boxed and not (stated and (grader != "math" or _is_value(stated))):
         return boxed if grader == "math" else read_answer(bare(boxed), grader, question)
     if stated and (answer := read_answer(stated, grader, question)):
         return answer
     if truncated or not text:
         return None
     return _concluding_value(text, question) if grader == "math" else read_answer(text, grader, question)
+
+
+def trace_answer(
+    response: str, grader: str, finish_reason: str | None, question: str, exact: bool
+) -> str | None:
+    """The answer that a trace is graded on and votes with. One that was ended as unsure has none."""
+    if finish_reason == "low_confidence":
+        return None
+    if exact:
+        return last_box(response)
+    return extract_answer(response, grader, finish_reason == "length", question)
 
 
 def read_answer(text: str, grader: str, question: str = "") -> str | None:
@@ -58,7 +82,7 @@ def read_answer(text: str, grader: str, question: str = "") -> str | None:
     if grader == "choice":
         return read_choice(text, read_choices(question))
     if grader == "math":
-        return last_box(text) or _stated_value(text)
+        return last_box(text) or _stated_value(text, question)
     return text.strip() or None
 
 
@@ -89,37 +113,62 @@ def _last_box(text: str) -> tuple[str | None, int]:
     return None, 0
 
 
-def _stated(text: str, truncated: bool, in_passing: bool) -> str | None:
-    """What follows the last `Final answer:` or its like; else, perhaps, the last `the answer is`."""
+def _stated(text: str, truncated: bool, weaker: list[re.Pattern[str]]) -> str | None:
+    """What follows the last `Final answer:` or its like; else what follows a `weaker` sign."""
     if "nswer" not in text and "NSWER" not in text and "A:" not in text and "####" not in text:
         return None
     if marked := _MARKED_UP.findall(text):
         return "".join(marked[-1]).replace("\\\\", "\\").replace('\\"', '"')
-    for pattern in (_LABELLED, _IN_PASSING) if in_passing else (_LABELLED,):
+    for pattern in (_LABELLED, *weaker):
         for match in reversed(list(pattern.finditer(text))):
             rest = match["rest"].strip("*_ \r")
             # The limit may have cut "123" to "12".
             cut = truncated and match.end() == len(text) and not _SENTENCE_END.search(rest)
             if rest and not cut and not rest.endswith("?"):
-                return rest if pattern is _LABELLED else _SENTENCE_END.split(rest)[0]
+                return _SENTENCE_END.split(rest)[0] if pattern is _IN_PASSING else rest
     return None
 
 
-def _stated_value(text: str) -> str | None:
+def _statement(text: str) -> str:
+    """The first sentence, without a closing remark such as `(since ...)` or `(9 x 2)`."""
+    text = _SENTENCE_END.split(text.strip()[:TAIL_CHARACTERS], maxsplit=1)[0].rstrip(". ")
+    remark = None if re.fullmatch(r"\d+ \(\d+/\d+\)", text) else _REMARK.search(text)  # 2 (3/4) may be 2.75
+    if remark and (_PROSE.search(remark[1]) or _ARITHMETIC.fullmatch(remark[1])):
+        return text[: remark.start()] if _NUMBER.search(text, 0, remark.start()) else text
+    return text
+
+
+def _is_value(stated: str) -> bool:
+    """A value with at most its unit, not a sentence."""
+    text = bare(_statement(stated).replace("**", ""))
+    return bool(plain_number(text) or (_NUMBER.search(text) and not _PROSE.search(text)))
+
+
+def _stated_value(text: str, question: str) -> str | None:
     """The mathematics in a stated answer: `$18 a day.` gives `18`."""
-    text = _SENTENCE_END.split(text.strip()[:TAIL_CHARACTERS], maxsplit=1)[0].replace("**", "").rstrip(". ")
+    text = _statement(text)
+    bold = _numbers(" ".join(_BOLD.findall(text)), spelled=False)
+    text = text.replace("**", "").rstrip(". ")
     if spans := _spans(text):
         return (
             ", ".join(spans)
             if not _PROSE.search(re.sub(r"\band\b", "", _MATH_SPAN.sub("", text)))
-            else spans[0]
+            else _likeliest(spans, text, question)
         )
     if not _PROSE.search(re.sub(r"\\text\{[^{}]*\}", "", text)):
         return _result(text) or None
     if re.search(r"\d or \$?-?\d", text):
         return text
-    numbers = _numbers(text.rpartition("=")[2])
-    return numbers[0] if numbers else text
+    result = text.rpartition("=")[2]
+    numbers = bold or _numbers(result)
+    return _likeliest(numbers, "" if bold else result, question) if numbers else text
+
+
+def _likeliest(values: list[str], sentence: str, question: str) -> str:
+    """The first value that neither comes from the question nor sets the scene."""
+    if _SETTING.match(sentence):
+        values = [*values[1:], values[0]]
+    return min(values, key=_numbers(question, spelled=False).__contains__)
 
 
 def _concluding_value(text: str, question: str) -> str | None:

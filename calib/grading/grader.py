@@ -9,7 +9,7 @@ from calib.engines.protocol import Engine
 from calib.errors import InputError
 from calib.grading.checker import TIMEOUT_SECONDS, shared_checker
 from calib.grading.equivalence import equivalent
-from calib.grading.extraction import extract_answer, final_text, last_box, read_answer
+from calib.grading.extraction import final_text, last_box, read_answer, trace_answer
 from calib.grading.judge import MAX_TOKENS, Case, Judge
 from calib.grading.short import matches_short
 from calib.traces.schema import NOT_GENERATED, Status, with_columns
@@ -87,13 +87,11 @@ class Grader:
         self._checker.close()
 
     def _answer(self, row: Row) -> str | None:
-        if row.finish_reason == "low_confidence":
-            return None
-        if row.response is None:
-            return row.answer if row.answer and not row.answer.isspace() else None
-        if self.exact_answers:
-            return last_box(row.response)
-        return extract_answer(row.response, self.name, row.finish_reason == "length", row.question or "")
+        if row.response is not None:
+            question = row.question or ""
+            return trace_answer(row.response, self.name, row.finish_reason, question, self.exact_answers)
+        answered = row.answer and not row.answer.isspace() and row.finish_reason != "low_confidence"
+        return row.answer if answered else None
 
     def _decide(self, answered: list[tuple[Row, str]]) -> list[bool | Status]:
         if self._judge:

@@ -16,6 +16,9 @@ _REWRITES = [
         (r"\\frac\s*(\d|\{\d+\})\s*(\d)", r"\\frac{\1}{\2}"),
         (r"\\frac\s*(\d)\s*\{", r"\\frac{\1}{"),
         (r"\{\{(\d+)\}\}", r"{\1}"),
+        (r"√(?:(\d+)|[({]([^(){}]+)[)}])", r"\\sqrt{\1\2}"),
+        (r"(?<=\d)²", "^2"),
+        (r"(?<=\d)³", "^3"),
         (r"\\sqrt\s*(\d)", r"\\sqrt{\1}"),
         (r"\^\s*(?:\\circ|\{\\circ\})|°", ""),
         (rf"{_TEXT}\{{\s*(thousand|[mb]illion)\b[a-z ]*\}}", r" \1"),
@@ -33,7 +36,8 @@ _NUMBER = re.compile(
 )
 # Words after a number that change its value, where a unit would not.
 _NOT_UNITS = re.compile(
-    r"\b(?:hundred|thousand|[mb]illion|trillion|dozen|half|halves|thirds?|quarters?|\w+ths|squared|cubed"
+    r"\b(?:hundred|thousand|[mb]illion|trillion|dozen|half|halves|thirds?|quarters?|squared|cubed"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|\w+teen|\w+tie|hundred|thousand|[mb]illion)ths"
     r"|factorial|pi|e|i|or|and|[ap]\.?m|bce?|xy|ab|sin|cos|tan|log|ln)\b",
     re.I,
 )
@@ -44,6 +48,7 @@ class Number(NamedTuple):
     value: Fraction
     decimal: bool  # written with a point, so perhaps rounded
     percent: bool
+    unit: str
 
 
 def bare(answer: str) -> str:
@@ -67,7 +72,10 @@ def plain_number(text: str) -> Number | None:
         )
     else:
         return None
-    return Number(-value if match["sign"] == "-" else value, "." in (digits or ""), bool(match["percent"]))
+    value = -value if match["sign"] == "-" else value
+    return Number(
+        value, "." in (digits or ""), bool(match["percent"]), re.sub(_TEXT, "", match["unit"] or "")
+    )
 
 
 def same_number(first: Number, second: Number) -> bool:

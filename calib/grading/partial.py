@@ -22,6 +22,7 @@ _GENERIC = _CATEGORIES | set(
 
 _CAPITALISED = r"[A-ZÀ-Þ][\w'\u2019-]*"
 _NAME = re.compile(rf"{_CAPITALISED}(?:(?:(?<=\b[A-Z])\.)? \"?{_CAPITALISED}\"?)*")
+_TITLE = re.compile(rf"{_CAPITALISED}(?: (?:(?:of|for|at|in|the) )*{_CAPITALISED})*")
 _PHRASE_END = re.compile(rf"[,.;:()\n\"]|\b(?:{'|'.join(sorted(FILLERS))})\b", re.IGNORECASE)
 
 
@@ -44,7 +45,9 @@ def gives_enough(answer: str, gold: str, asked: Terms) -> bool:
     share = len(found) / len(new)
     if all(word[0].isupper() or word in FILLERS or word == "&" for word in gold.split()):
         is_list = re.search(r",|&| and ", gold)
-        enough = share >= 2 / 3 and not is_list
+        titles = [list(title) for title in map(terms, _TITLE.findall(answer)) if len(found & set(title)) > 1]
+        renamed = not all(_nothing_replaced(title, wanted, found, missing) for title in titles)
+        enough = share >= 2 / 3 and not is_list and not renamed
     else:
         enough = share >= 1 / 2 or set(said) <= {*wanted, *asked}
     phrases = ([term for term in terms(part) if term not in asked] for part in _PHRASE_END.split(answer))
@@ -67,7 +70,7 @@ def _same_name(name: Terms, wanted: Terms, asked: Terms) -> bool:
     if not alike(name[-1], wanted[-1]) or name[-1] in _GENERIC or is_number(name[-1]):
         return False
     return len(name) == 1 or any(
-        given.startswith(other[:3]) or other.startswith(given[:3])
+        given.startswith(other[:5]) or other.startswith(given[:5]) or alike(given, other)
         for given in name[:-1]
         for other in wanted[:-1]
     )

@@ -7,7 +7,7 @@ from calib.grading.closed import read_yes_no
 from calib.grading.dates import find_dates, gives_date
 from calib.grading.partial import gives_enough
 from calib.grading.terms import Terms, position, terms
-from calib.grading.words import words
+from calib.grading.words import ORDINAL, is_number, words
 
 MAX_ANSWER_CHARACTERS = 4000
 
@@ -32,17 +32,18 @@ def matches_short(answer: str, golds: Sequence[str], question: str = "") -> bool
     return any(
         _gives(answer if _DENIED.search(form) else affirmed, form, question)
         for gold in golds
-        for form in _forms(gold)
+        for form in _forms(gold, answer)
     )
 
 
-def _forms(gold: str) -> Iterator[str]:
+def _forms(gold: str, answer: str) -> Iterator[str]:
     """A gold answer; the same without a remark in brackets; its alternatives; `Oslo` for `Oslo, Norway`."""
     yield gold
     plain = re.sub(r"\([^()]*\)", "", gold).strip()
     parts = re.split(r",? or ", plain)
     if " and " not in plain and (place := re.fullmatch(r"([A-Z][^,&\d]+), [A-Z][^,&\d]+", plain)):
-        parts.append(place[1])
+        elsewhere = re.search(rf"{re.escape(place[1])}, [A-Z]", answer)  # the whole gold answer decides
+        parts += [] if elsewhere else [place[1]]
     yield from (part for part in parts if part != gold)
 
 
@@ -53,6 +54,10 @@ def _gives(answer: str, gold: str, question: str) -> bool:
         return bool(spelled) and position(spelled, tuple(words(answer))) is not None
     if len(wanted) == 1:  # New Mexico is not Mexico
         answer = _OTHER_PLACE.sub(lambda place: place[0] if place[1].lower() in gold.lower() else "-", answer)
+    if len(wanted) == 1 and is_number(wanted[0]) and not ORDINAL.search(gold):
+        counted = ORDINAL.sub("-", answer)  # "the first season had 12" gives 12, not 1
+        if any(is_number(term) and len(term) < 4 for term in terms(counted)):
+            answer = counted
     if set(wanted) <= set(terms(question)):
         return _picks(answer, wanted, question)
     if position(wanted, terms(answer)) is not None:

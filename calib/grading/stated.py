@@ -19,19 +19,23 @@ _SCALE = rf"(?:\s?\((?:(?:[01]%?\s?(?:-|\u2013|to)|out of)\s?(?P<scale>{_NUMBER}
 _LINK = r"(?:[:=>]|[\u2013\u2014-](?= )|\b(?:is|of|at|as|would be)\b:?)"
 _HEDGE = r"(?:(?:about|around|approximately|roughly|very|fairly|quite)\s|[~\u2248(\[]|\\boxed\{)?"
 _WORD_BESIDE = r"(?:(?:low|medium|high)[*\s]{0,3}[(,-] ?(?=\d))?"  # in `High (95%)` the number says more
+_SUBJECT = rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?"
+_AMOUNT = rf"{_MARKUP}{_HEDGE}{_WORD_BESIDE}{_VALUE}"
 _STATEMENTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"{_NAME}{_SCALE}(?: (?:in|for|that) [a-z ]{{1,40}}?)?{_MARKUP}{_LINK}?{_MARKUP}"
-        rf"{_HEDGE}{_WORD_BESIDE}{_VALUE}",
+        rf"{_SUBJECT}{_AMOUNT}",
         rf"(?<![\w.,/-]){_VALUE}[*_]{{0,2}} "
         r"(?:confident|sure|certain(?:ty)?|confidence)\b(?! (?:interval|bound))",
     )
 ]
 _ALONE = re.compile(rf"{_MARKUP}{_HEDGE}{_VALUE}[\s*_`\"'$.)\]}}]*", re.IGNORECASE)
-_LABEL = re.compile(
-    r"(?:[*_#\"(][*_# ]{0,5})?\bconfidence(?:[ _](?:level|score))?[*_\"]{0,3} ?:", re.IGNORECASE
-)
+_NEGATION = re.compile(r"(?i:\bnot|\bcannot|\bnever|n['\u2019]t)(?: [a-z]+){0,2} [*_]{0,2}\Z")
+_LABEL = r"(?:[*_#\"(][*_# ]{0,5})?\bconfidence(?:[ _](?:level|score))?[*_\"]{0,3} ?:"
+_OWN = r"(?:\bmy |(?:^|(?<=[.!?] ))(?=confidence[^.\n]{0,40}%))"  # not "business confidence is low"
+_WITH_VALUE = re.compile(rf"(?:{_LABEL}|{_OWN}{_SUBJECT}){_AMOUNT}(?P<rest>.*)", re.I | re.M)
+_WITHOUT_VALUE = re.compile(rf"^[ >-]{{0,8}}{_LABEL}.*|{_LABEL}[\s*_]*\Z", re.I | re.M)
+_ANSWER_FOLLOWS = re.compile(r"^ that |answer[*_\"]{0,2} ?:|\\boxed", re.IGNORECASE)
 
 
 def parse_confidence(text: str) -> float | None:
@@ -41,7 +45,7 @@ def parse_confidence(text: str) -> float | None:
     """
     text = after_thinking(text) or ""
     for pattern in _STATEMENTS:
-        if matches := list(pattern.finditer(text)):
+        if matches := [match for match in pattern.finditer(text) if not _negated(match)]:
             numeric = [match for match in matches if match["number"]]
             return _fraction((numeric or matches)[-1].groupdict())
     alone = _ALONE.fullmatch(text)
@@ -55,7 +59,19 @@ def without_confidence(text: str) -> str:
         text = _STATEMENTS[1].sub("", text)
     if "confidence" not in lowered:
         return text.strip()
-    return "\n".join(_LABEL.split(line, maxsplit=1)[0] for line in text.split("\n")).strip()
+    return _WITHOUT_VALUE.sub("", _WITH_VALUE.sub(_answer_after, text.strip())).strip()
+
+
+def _answer_after(statement: re.Match[str]) -> str:
+    """The rest of a confidence's line gives reasons for it, unless the answer is still to come."""
+    rest = statement["rest"]
+    return rest.lstrip(" .,;)*") if statement.start() == 0 or _ANSWER_FOLLOWS.search(rest) else ""
+
+
+def _negated(statement: re.Match[str]) -> bool:
+    """As in `not 100% sure`. A `not` before a label belongs to the answer."""
+    start = statement.start()
+    return ":" not in statement[0] and bool(_NEGATION.search(statement.string, max(0, start - 40), start))
 
 
 def _fraction(found: dict[str, str | None]) -> float | None:

@@ -19,6 +19,7 @@ CARDINALS = {word: n for n, word in enumerate(_SMALL.split())} | {
 _ORDINALS = {word: n for n, word in enumerate(_SMALL_ORDINALS.split())} | {
     f"{word[:-1]}ieth": 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
+ORDINAL = re.compile(rf"\b(?:{'|'.join(_ORDINALS)}|\d+(?:st|nd|rd|th))\b", re.IGNORECASE)
 _VALUES = CARDINALS | _ORDINALS
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from calib.engines.protocol import Completion, Engine
 from calib.grading.equivalence import canonical
-from calib.grading.extraction import extract_answer
+from calib.grading.extraction import trace_answer
 from calib.sampling.asking import Asking
 from calib.sampling.rows import with_completions
 from calib.traces.schema import with_columns
@@ -27,6 +27,7 @@ class Stopping:
     asking: Asking
     new_rule: Callable[[], FixedBudget]
     window: int
+    exact_answers: bool = False
 
     def tasks(self, questions: Iterable[pa.Table], stored: pa.Table) -> Iterator[pa.Table]:
         """A row for each question that its stored traces do not settle, with those traces' evidence."""
@@ -38,7 +39,7 @@ class Stopping:
                 zip(*batch.select(["dataset", "question_id"]).to_pydict().values(), strict=True)
             ):
                 traces = known.get(key, [])
-                if not _catch_up(self.new_rule(), _evidence(traces)).done:
+                if not self._catch_up(self.new_rule(), _evidence(traces)).done:
                     yield with_columns(batch.slice(index, 1), stored=[traces])
 
     def sample(self, engine: Engine, task: pa.Table) -> Iterator[pa.Table]:
@@ -46,7 +47,7 @@ class Stopping:
         evidence = _evidence(task["stored"][0].as_py())
         question, rule = task.drop_columns("stored"), self.new_rule()
         running: dict[int, Future[Completion]] = {}
-        while not _catch_up(rule, evidence).done or running:
+        while not self._catch_up(rule, evidence).done or running:
             wanted = range(rule.taken, rule.taken + rule.needed)
             if new := [sample for sample in wanted if sample not in evidence and sample not in running]:
                 futures = self.asking.submit(engine, _rows(question, new), rule.floor)
@@ -59,12 +60,17 @@ class Stopping:
             evidence |= _evidence(rows.select(EVIDENCE).to_pylist())
             yield rows
 
+    def _catch_up(self, rule: FixedBudget, evidence: Evidence) -> FixedBudget:
+        """Feed the rule in sample order, up to the first trace that has not finished."""
+        while not rule.done and rule.taken in evidence:
+            answer, lowest = evidence[rule.taken]
+            rule.add(canonical(answer) if answer and not self.exact_answers else answer, lowest)
+        return rule
+
     def _with_evidence(self, rows: pa.Table, completions: list[Completion]) -> pa.Table:
         grader, question = rows["grader"][0].as_py(), rows["question"][0].as_py()
         answers = [
-            extract_answer(done.text, grader, done.finish_reason == "length", question)
-            if done.text and done.finish_reason != "low_confidence"
-            else None
+            trace_answer(done.text or "", grader, done.finish_reason, question, self.exact_answers)
             for done in completions
         ]
         lowest = np.array([lowest_window(done.token_confidence, self.window) for done in completions])
@@ -98,11 +104,3 @@ def _rows(question: pa.Table, samples: list[int]) -> pa.Table:
 
 def _evidence(traces: Iterable[dict]) -> Evidence:
     return {trace["sample"]: (trace["answer"], trace["lowest_window"] or np.nan) for trace in traces}
-
-
-def _catch_up(rule: FixedBudget, evidence: Evidence) -> FixedBudget:
-    """Feed the rule in sample order, up to the first trace that has not finished."""
-    while not rule.done and rule.taken in evidence:
-        answer, lowest = evidence[rule.taken]
-        rule.add(answer and canonical(answer), lowest)
-    return rule

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,7 +77,7 @@ class SpeculativeDecoder:
         running: list[Answer] = []  # in the order of their slots
         while waiting or running:
             free = slots - len(running)
-            with sdpa_kernel(ATTENTION_KERNELS):
+            with sdpa_kernel(ATTENTION_KERNELS), _explaining_memory(slots, capacity):
                 # A pass over prompts holds up every row, so it waits until it can fill several slots.
                 if waiting and free >= min(len(waiting), max(1, slots // 8)):
                     joining = _take_alike(waiting, free)
@@ -173,6 +174,17 @@ class SpeculativeDecoder:
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
+
+
+@contextmanager
+def _explaining_memory(slots: int, capacity: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise JobError(
+            f"The GPU ran out of memory for {slots} rows of {capacity:,} tokens: each row has room for the "
+            "longest prompt and its answer. Lower --batch-size or --max-tokens, or shorten that prompt."
+        ) from None
 
 
 def _take_alike(waiting: deque[Answer], most: int) -> list[Answer]:

@@ -76,7 +76,8 @@ def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, mar
     spelling = _codes(pa.array(pairs))
     firsts = answered[np.unique(spelling, return_index=True)[1]]
     texts = table["answer"].take(firsts).to_pylist()
-    joined = np.arange(firsts.size) if exact else _join(texts, question[firsts])
+    question_texts = heads["question"].to_pylist()
+    joined = np.arange(firsts.size) if exact else _join(texts, question[firsts], question_texts)
     candidate = np.full(len(table), -1)
     candidate[answered] = joined[spelling]
 
@@ -104,7 +105,7 @@ def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, mar
         dataset=table["dataset"][0].as_py(),
         scorer=None,
         question_ids=heads["question_id"].to_pylist(),
-        question_texts=heads["question"].to_pylist(),
+        question_texts=question_texts,
         question=question,
         candidate=candidate,
         correct=correct,
@@ -126,12 +127,13 @@ def _heads(table: pa.Table, question: np.ndarray) -> pa.Table:
     return table.select(["question_id", "question", "gold"]).take(np.lexsort((lacks_gold, question))[starts])
 
 
-def _join(texts: list[str], question: np.ndarray) -> np.ndarray:
+def _join(texts: list[str], question: np.ndarray, question_texts: list[str | None]) -> np.ndarray:
     """[spelling]: its candidate, which equivalent spellings of one question share."""
     candidates: list[int] = []
     count = 0
     for start, size in zip(*np.unique(question, return_index=True, return_counts=True)[1:], strict=True):
-        groups = group_equivalent(texts[start : start + size]) if size > 1 else [0]
+        asked = question_texts[question[start]] or ""
+        groups = group_equivalent(texts[start : start + size], asked) if size > 1 else [0]
         candidates += [count + group for group in groups]
         count += max(groups) + 1
     return np.array(candidates, np.int64)

@@ -25,6 +25,7 @@ def checker():
         (r"\$32,\!348", "32348 dollars", True),
         (r"90^\circ", r"90 \text{ degrees}", True),
         ("x=5", "5", True),
+        ("5", "5 months", True),
         ("25", "m+n=20+5=25", True),
         ("20", "m+n=20+5=25", False),
         ("2,5", "2.5", True),
@@ -63,6 +64,12 @@ def test_plain_answers_need_no_checker(gold, answer, same):
         ("(3,4]", "[3,4]", False),
         ("2", r"2\pi", False),
         ("2", "2x", False),
+        (r"2\sqrt{3}", "2√3", True),
+        ("2", "2√3 units", False),
+        ("4", "4π square units", False),
+        ("1024", "2^10", True),
+        ("1", "1 hour 30 minutes", False),
+        ("3", "3 fifths", False),
         ("2", "x=1, x=2", False),
         ("1.414214", r"\sqrt{2}", True),
         ("5", "5 or 6", False),
@@ -85,6 +92,24 @@ def test_grouping_numbers_and_prose_starts_no_process(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     answers = ["7", "The Hague", "7.0", "hague.", "seven", "8 March", "8 May"]
     assert group_equivalent(answers) == [0, 1, 0, 1, 0, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("answers", "groups"),
+    [
+        (["5 miles", "5 km", "5 kilometres", "5"], [0, 1, 1, 2]),
+        (["18", r"18 \text{ dollars}", "18 dollars"], [0, 0, 0]),
+        (["5 m", "5 km", "5 miles"], [0, 1, 2]),
+        (["50%", "50", r"50\%"], [0, 1, 0]),
+        (["It is Paris.", "The capital is Paris.", "Paris", "Lyon", "Lyon"], [0, 0, 0, 1, 1]),
+        (["It opened in 1998.", "1998"], [0, 0]),
+        (["It is Paris or Lyon.", "It is not Paris.", "Paris", "Lyon"], [0, 1, 2, 3]),
+        (["York", "New York", "It is New York.", "Duke of York"], [0, 1, 1, 2]),
+        (["Hamlet", "Hamlet is by Marlowe."], [0, 1]),
+    ],
+)
+def test_groups_keep_units_apart_and_join_sentences(answers, groups):
+    assert group_equivalent(answers, "Who wrote Hamlet?") == groups
 
 
 @seeded

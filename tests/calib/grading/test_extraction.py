@@ -57,6 +57,24 @@ PIECES += ["<think>", "</think>", "**", "no", "A", "(", "Confidence: ", "%", "-"
         ("It falls to -3.5 degrees.\nHope this helps!", "-3.5"),
         ("So the side is \\(3\\sqrt{2}\\) cm.", r"3\sqrt{2}"),
         ("She pays $5 and he pays $7.", "7"),
+        ("Final answer: In 4 weeks, Tom earns $240.", "240"),
+        ("**Answer:** After selling 5 apples, John has **12 apples** left.", "12"),
+        ("Answer: He sold 5 and has **12**", "12"),
+        ("\\boxed{18}\n\n**Answer:** She needs 2 days for it.", "18"),
+        ("Final answer: 18 (since 16 - 3 - 4 = 9 eggs at $2)", "18"),
+        ("Final answer: 18 (9 x 2)", "18"),
+        ("Final answer: 2 (3/4)", "2 (3/4)"),
+        ("Final answer: 2 (x + 1)", "2 (x + 1)"),
+        ("\\boxed{12}\n\nA: 3 apples\nB: 9 apples", "12"),
+        ("A: 3 apples\nB: 9 apples\nTogether they have 12.", "12"),
+        ("The total is 42. My confidence is 90%.", "42"),
+        ("The total is 42.\nConfidence:\n90%", "42"),
+        ("42\nConfidence: 90%. I checked it 3 times.", "42"),
+        (r"Final answer: 3\pi inches", r"3\pi"),
+        ("Final answer: 2^10 ways", "2^10"),
+        ("Final answer: 4π square units", "4π"),
+        ("The side is 1 + 2√3 units.", "1 + 2√3"),
+        ("Final answer: 1 hour 30 minutes", "1 hour 30 minutes"),
         ("I cannot tell.", None),
         ("No one can tell.", None),
         (r"<think>It is \boxed{4}", None),
@@ -70,6 +88,7 @@ def test_math(response, answer):
 
 def test_a_number_from_the_question_is_not_the_conclusion():
     assert extract_answer("Sam has 9 left after eating 3.", "math", question="Sam eats 3 of 12.") == "9"
+    assert extract_answer("Answer: Sam ate 3 and has 9.", "math", question="Sam eats 3 of 12.") == "9"
 
 
 @pytest.mark.parametrize("grader", GRADERS)
@@ -96,6 +115,10 @@ def test_the_papers_rule_looks_inside_thinking_and_keeps_the_spelling():
         (r"\boxed{\text{Paris}}", "Paris"),
         ('{"Answer": "Paris", "Confidence": 0.9}', "Paris"),
         ("A: Paris", "Paris"),
+        ("Final answer: Paris\n\nQ: Who wrote Hamlet?\nA: Shakespeare", "Paris"),
+        ("Confidence: 90%. Paris is the capital.", "Paris is the capital."),
+        ("Business confidence: it fell in 2008.", "Business confidence: it fell in 2008."),
+        ("Paris. Confidence:", "Paris."),
         ("The answer is St. Louis. Chicago came later.", "St. Louis."),
         ("Confidence: 80%", None),
     ],
@@ -110,6 +133,8 @@ def test_short(response, answer):
         ("Yes", "yes"),
         ("**No**, although some say yes.", "no"),
         ("No it is not", "no"),
+        ("Final answer: No (too big)", "no"),
+        ("**No** it can't", "no"),
         ("No bird has teeth, so yes.", "yes"),
         ("That is not true.", "no"),
         ("Yes at first sight.\nFinal answer: False", "no"),
@@ -131,6 +156,10 @@ def test_yes_no(response, answer):
         (r"\boxed{\text{D}}", "D"),
         ("A plant takes in carbon dioxide.", "B"),
         ("I would pick D", "D"),
+        ("Answer: B\n\nExplanation:\nA: red is wrong.", "B"),
+        ("A: B", "B"),
+        ("A is wrong because of x. B is correct.", "B"),
+        ("The correct option is B, not option A.", "B"),
         ("A or B", None),
         ("A. carbon\nB. carbon dioxide\nC. neon", None),
         ("F", None),

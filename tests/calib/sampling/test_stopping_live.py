@@ -44,6 +44,12 @@ def test_equivalent_answers_stop_a_question_with_no_call_wasted(server, served):
     }
 
 
+def test_exact_answers_are_the_last_box_as_written(server, served):
+    server.answer = lambda body: reply(f"\\boxed{{{'0.5' if body['seed'] % 2 else '1/2'}}}\nFinal answer: 7")
+    drawn = draw(Stopping(ASKING, partial(Adaptive, 8), 8, exact_answers=True), served)
+    assert set(drawn["answer"].to_pylist()) == {"0.5", "1/2"} and len(drawn) > 4
+
+
 def test_a_rerun_draws_only_the_gaps_and_ends_in_the_same_place(server, served):
     server.answer = lambda body: reply(f"\\boxed{{{int(body['seed'] % 3 > 0)}}}")
     stopping = Stopping(ASKING, partial(Adaptive, 64), 8)

@@ -167,3 +167,13 @@ def test_broken_logits_never_become_tokens():
     target.lm_head.weight.data[3] = torch.nan
     with pytest.raises(JobError, match="target gave logits that are not finite"):
         decode(target, dspark())
+
+
+def test_running_out_of_memory_names_the_settings():
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    target = causal(0)
+    target.register_forward_pre_hook(exhaust)
+    with pytest.raises(JobError, match="--batch-size or --max-tokens"):
+        decode(target, dspark())

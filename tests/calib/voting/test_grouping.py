@@ -72,3 +72,8 @@ def test_features_do_not_depend_on_batches(monkeypatch):
     monkeypatch.setattr(reduction, "BATCH_TOKENS", 32)
     batches = [reduction.reduce_traces(batch, [10], 16) for batch in (table[:2], table[2:5], table[5:])]
     np.testing.assert_equal(reduction.unpack(stack(batches)["features"]), whole)
+
+
+def test_another_unit_is_another_answer(polls_of):
+    (poll,) = polls_of([{"answer": text, "gold": ["5 km"]} for text in ("5 miles", "5 km", "5 km")])
+    assert poll.answers[vote(poll, "majority").winner[0]] == "5 km"
