@@ -1,18 +1,20 @@
-"""From the settings of `generate` to how its questions are asked."""
+"""From the settings of `generate`, `correct` and `cascade` to how their questions are asked."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from calib.engines.protocol import EngineConfig, Sampling
 from calib.errors import InputError
 from calib.sampling.reasoning import PLACEHOLDER, STEP_BY_STEP, ReasoningPrompt
-from calib.sampling.verbal import ConfidenceReader, VerbalPlan
+from calib.sampling.verbal import ConfidenceReader, Scorer, VerbalPlan
 from calib.storage import Location
-from calib.traces.readers import read_traces
-from calib.verbal.elicitation import load_elicitation
-from calib.verbal.prompts import DEFAULT_PROMPT, Example, Prompt, load_prompt
+from calib.traces.readers import list_parts, read_traces
+from calib.verbal.elicitation import load_elicitation, stored_prompt, trained_folder
+from calib.verbal.prompts import DEFAULT_PROMPT, Example, Prompt, load_prompt, parse_prompt
 from calib.voting.presets import PRESETS
 from rayjobs.engines import load_chat
 from rayjobs.settings.generate import GenerateSettings
+from rayjobs.settings.redo import RedoSettings
 
 
 def sampling(settings: GenerateSettings) -> Sampling:
@@ -40,14 +42,46 @@ def verbal_plan(settings: GenerateSettings, config: EngineConfig) -> VerbalPlan:
         elicitation = load_elicitation(
             load_chat(config),
             config.adapter,
+            model=config.model,
             prompt=settings.prompt,
             scale=settings.scale,
             readout=settings.readout,
         )
         prompt = _adjusted(elicitation.prompt, settings)
-        reader = ConfidenceReader(replace(elicitation, prompt=prompt), config.adapter)
+        scorer = Scorer(config.adapter, trained_folder(config.model))
+        reader = ConfidenceReader(replace(elicitation, prompt=prompt), scorer)
     answering = config.adapter if settings.answer_with == "adapter" else None
     return VerbalPlan(prompt, sampling(settings), reader, settings.wording, settings.seed, answering)
+
+
+def redo_prompt(settings: RedoSettings, config: EngineConfig) -> Prompt:
+    """That of the first answers, so that a change in accuracy is not the prompt's doing."""
+    if settings.prompt:
+        return load_prompt(settings.prompt)
+    runs = {str(part.origin) for part in list_parts(settings.inputs) if part.of_run}
+    prompts = _answering_prompts(sorted(runs), set())
+    if len(prompts) > 1:
+        raise InputError(
+            "The inputs were answered under different prompts. Redo each apart, or choose one with --prompt."
+        )
+    if prompts:
+        return prompts.pop()
+    folder = trained_folder(config.adapter, config.model)
+    return stored_prompt(folder) if folder else load_prompt(DEFAULT_PROMPT)
+
+
+def _answering_prompts(runs: Sequence[str], seen: set[Location]) -> set[Prompt]:
+    """The verbal prompts of these runs, or, for one that only scored or graded, of the runs that it read."""
+    prompts = set()
+    for file in (Location.of(run) / "config.json" for run in runs):
+        if file not in seen and file.exists():
+            seen.add(file)
+            config = file.read_json()
+            if "instructions" in (text := config.get("resolved", {}).get("prompt_text", {})):
+                prompts.add(parse_prompt(text, str(file)))
+            else:
+                prompts |= _answering_prompts(config.get("settings", {}).get("inputs", ()), seen)
+    return prompts
 
 
 def _adjusted(prompt: Prompt, settings: GenerateSettings) -> Prompt:

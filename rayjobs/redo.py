@@ -12,13 +12,15 @@ from calib.report.routing import routing_section
 from calib.sampling.asking import Asking
 from calib.traces.readers import read_traces
 from calib.traces.schema import with_columns, write_parquet
-from calib.verbal.prompts import STOP, load_prompt, strip_confidence
+from calib.verbal.prompts import STOP, strip_confidence
 from calib.verbal.redoing import Redoing, Request
 from calib.verbal.routing import route
+from rayjobs.console import say
 from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, rows_per_task
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
 from rayjobs.pipeline import Step
+from rayjobs.prompting import redo_prompt
 from rayjobs.resources import requested
 from rayjobs.settings.redo import RedoSettings
 from rayjobs.stage import missing_tasks, run_stage
@@ -31,7 +33,12 @@ def redo(settings: RedoSettings, title: str, request: Request, required: Sequenc
     requests = redoing.requests(settings.model)
     config = engine_config(settings)
     grading = Grading.check(settings, {row["grader"] for row in requests.to_pylist()})
-    prompt = load_prompt(settings.prompt)
+    prompt = redo_prompt(settings, config)
+    for dataset, grader in redoing.guessed_graders.items():
+        say(
+            f"{dataset} does not name its grader, so new answers get `{grader}`. "
+            "If the first ones had another, pass it as --grader."
+        )
     if settings.dry_run:
         return planned(settings, samples=len(requests), resources=requested(settings, config.tensor_parallel))
 

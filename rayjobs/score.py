@@ -3,10 +3,11 @@
 from dataclasses import asdict, replace
 from functools import partial
 
+from calib.engines.protocol import EngineConfig
 from calib.errors import InputError
-from calib.sampling.verbal import ConfidenceReader
+from calib.sampling.verbal import ConfidenceReader, Scorer
 from calib.traces.readers import iter_traces
-from calib.verbal.elicitation import load_elicitation
+from calib.verbal.elicitation import load_elicitation, trained_folder
 from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, load_chat
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.pipeline import Step
@@ -37,6 +38,7 @@ def run(settings: ScoreSettings) -> Outcome:
     elicitation = load_elicitation(
         load_chat(config),
         config.adapter,
+        model=config.model,
         prompt=settings.prompt,
         scale=settings.scale,
         readout=settings.readout,
@@ -45,7 +47,7 @@ def run(settings: ScoreSettings) -> Outcome:
         return planned(settings, samples=count, resources=requested(settings, config.tensor_parallel))
 
     def steps() -> list[Step]:
-        reader = ConfidenceReader(elicitation, config.adapter)
+        reader = ConfidenceReader(elicitation, _scorer(settings, config))
         return [engine_step("Score", config, engine_pool(config, settings), reader.read, ROWS_A_TASK)]
 
     with open_folder(settings, {"elicitation": asdict(elicitation), **engine_identity(config)}) as folder:
@@ -53,3 +55,9 @@ def run(settings: ScoreSettings) -> Outcome:
         tasks = missing_tasks(store, rows, ROWS_A_TASK)
         run_stage(store, tasks, steps, store.check(rows()), settings.wait_minutes)
         return finish_traces(folder, store, settings.max_failed, "Scored answers")
+
+
+def _scorer(settings: ScoreSettings, config: EngineConfig) -> Scorer:
+    flags = {name: getattr(settings, name) for name in ("prompt", "scale", "readout")}
+    overrides = tuple(f"{name} {value}" for name, value in flags.items() if value not in (None, "auto"))
+    return Scorer(config.adapter, trained_folder(config.model), settings.model, overrides)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from calib.errors import InputError
+from calib.errors import InputError, JobError
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
 from calib.report.training import training_section
@@ -34,8 +34,10 @@ def run(settings: TrainSettings) -> Outcome:
     config = read_model_config(settings.model, trust_remote_code=settings.trust_remote_code)
     plan = _plan(settings)
     chat = Chat(load_tokenizer(plan.model, trust_remote_code=plan.trust_remote_code), settings.template_args)
+    # sot's targets are so broad that their mean stays within 0.37 to 0.63. Only their peak is calibrated.
+    readout = settings.readout or ("stated" if plan.loss == "sot" else None)
     elicitation = load_elicitation(
-        chat, plan.adapter, prompt=settings.prompt, scale=settings.scale, readout=settings.readout
+        chat, plan.adapter, model=plan.model, prompt=settings.prompt, scale=settings.scale, readout=readout
     )
     context = config.get("max_position_embeddings") or config.get("n_positions") or settings.max_length
     longest = min(settings.max_length, context)
@@ -64,7 +66,7 @@ def run(settings: TrainSettings) -> Outcome:
         if not (folder / HISTORY).exists() or (
             settings.merge and not (folder / "merged" / ELICITATION_FILE).exists()
         ):
-            with connect():
+            with connect(), _unbound_on_early_failure(folder):
                 _train_and_publish(settings, folder, plan, elicitation, dataset)
         history = (folder / HISTORY).read_json()
         group = {"name": settings.model, **counts, **history, "steps": counts["steps"]}
@@ -84,6 +86,22 @@ def _plan(settings: TrainSettings) -> Plan:
     plan = Plan(**values)
     check_plan(plan)
     return plan
+
+
+@contextmanager
+def _unbound_on_early_failure(folder: RunFolder) -> Iterator[None]:
+    """With nothing to resume, no file may tie the folder to the settings that failed."""
+    try:
+        yield
+    except (InputError, JobError):
+        if not (folder / HISTORY).exists() and not _has_checkpoint(folder / "checkpoints"):
+            for name in ("checkpoints", "tensorboard"):
+                (folder / name).delete()
+        raise
+
+
+def _has_checkpoint(checkpoints: Location) -> bool:
+    return bool(checkpoints.files(".pt", recursive=True))
 
 
 def _train_and_publish(
@@ -113,7 +131,7 @@ def _train_and_publish(
 def _pool(settings: TrainSettings, checkpoints: Location) -> Pool:
     """A ZeRO checkpoint loads only on as many workers as wrote it."""
     note = checkpoints / "workers.json"
-    begun = note.exists() and checkpoints.files(".pt", recursive=True)
+    begun = note.exists() and _has_checkpoint(checkpoints)
     workers = note.read_json() if begun else settings.workers
     if settings.workers not in (None, workers):
         raise InputError(

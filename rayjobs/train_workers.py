@@ -22,6 +22,10 @@ from rayjobs.resources import Pool
 RESTARTS = 3
 PROBE_ROWS = 4
 HISTORY = "history.json"
+OUT_OF_MEMORY = (
+    "A worker ran out of GPU memory. Lower --micro-batch-size, or add --gradient-checkpointing. "
+    "If the model itself does not fit, use --zero-stage 3 or --quantization 4bit."
+)
 
 Record = dict[str, Any]
 
@@ -41,21 +45,17 @@ def fit(assignment: Assignment, pool: Pool, on_record: Callable[[Record], None])
 
     # `train.report` would hold every step for the controller's next poll, so records take a queue.
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    records = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    refusals: list[Diverged] = []
+    records, refusals = (Queue(actor_options={"num_cpus": 0, "label_selector": here}) for _ in range(2))
 
     def relay() -> None:
         while (record := records.get()) is not None:
-            if isinstance(record, Diverged):
-                refusals.append(record)
-            else:
-                on_record(record)
+            on_record(record)
 
     has_cuda = pool.gpus and on_a_worker(pool, default_device) == "cuda"  # Ray's GPUs may be only logical
     trainer = TorchTrainer(
         _work,
         torch_config=TorchConfig(backend="nccl" if has_cuda else "gloo"),
-        train_loop_config={"assignment": ray.put(assignment), "records": records},
+        train_loop_config={"assignment": ray.put(assignment), "records": records, "refusals": refusals},
         scaling_config=train.ScalingConfig(
             num_workers=pool.size,
             use_gpu=bool(pool.gpus),
@@ -77,15 +77,17 @@ def fit(assignment: Assignment, pool: Pool, on_record: Callable[[Record], None])
     try:
         trainer.fit()
     except train.TrainingFailedError as error:
-        raise JobError(
-            f"Training kept failing. The same command resumes at the last checkpoint.\n{error}"
-        ) from None
+        refusals.put(
+            JobError(f"Training kept failing. The same command resumes at the last checkpoint.\n{error}")
+        )
     finally:
         records.put(None)
         listener.join()
         records.shutdown()
-    if refusals:
-        raise refusals[0]
+        refusal = None if refusals.empty() else refusals.get()
+        refusals.shutdown()
+    if refusal:
+        raise refusal
 
 
 def on_a_worker(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -108,12 +110,21 @@ def result_of(task: ray.ObjectRef) -> Any:
 
 
 def _work(config: dict[str, Any]) -> None:
-    is_first = train.get_context().get_world_rank() == 0
-    send = config["records"].put if is_first else lambda record: None
+    """An error that a restart would only repeat goes to the driver, and ends the training."""
+    import torch
+
+    context, refusals = train.get_context(), config["refusals"]
+    if not refusals.empty():
+        return
+    send = config["records"].put if context.get_world_rank() == 0 else lambda record: None
     try:
         _train(ray.get(config["assignment"]), send)
-    except Diverged as error:  # every worker meets it at the same step, and would again after a restart
-        send(error)
+    except Diverged as error:  # every worker meets it at the same step
+        refusals.put(error)
+    except (InputError, torch.OutOfMemoryError) as error:
+        refusals.put(error if isinstance(error, InputError) else JobError(OUT_OF_MEMORY))
+        if context.get_world_size() > 1:
+            raise  # the others may be waiting for this worker, and only a restart frees them
 
 
 def _train(assignment: Assignment, send: Callable[[Record], None]) -> None:

@@ -1,5 +1,6 @@
 """Everything that `evaluate` measures, as the plain values of summary.json."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -51,12 +52,27 @@ def check_and_pair(groups: Sequence[Group], baseline: str | None) -> list[tuple[
     scorers = list(dict.fromkeys(group.keys["scorer"] for group in groups))
     if baseline is not None and baseline not in scorers:
         raise InputError(f"--baseline {baseline} is not among the scorers: {', '.join(map(str, scorers))}.")
-    scorers.sort(key=lambda scorer: scorer != (baseline or "base"))
+    scorers.sort(key=lambda scorer: (scorer != (baseline or "base"), not str(scorer).startswith("base,")))
     families = defaultdict(list)
     for group in sorted(groups, key=lambda group: scorers.index(group.keys["scorer"])):
         if group.usable().num_rows:
             families[group.family].append(group)
-    return [(before, after) for before, *others in families.values() for after in others]
+    return [pair for family in families.values() for pair in _pairs(family, by_wording=baseline is None)]
+
+
+def _pairs(family: list[Group], *, by_wording: bool) -> list[tuple[Group, Group]]:
+    """Each against the first of its wording, or against the first of all if it alone has that wording."""
+    alike = defaultdict(list)
+    for group in family:
+        wording = re.search(r", (\w+) text$", group.keys["scorer"] or "")
+        alike[wording[1] if wording and by_wording else None].append(group)
+    pairs = []
+    for first, *others in alike.values():
+        if others:
+            pairs += [(first, other) for other in others]
+        elif first is not family[0]:
+            pairs.append((family[0], first))
+    return pairs
 
 
 def _arrays(rows: pa.Table) -> tuple[np.ndarray, ...]:

@@ -75,7 +75,10 @@ def local_copy(source: str) -> str:
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(local_copy(name), trust_remote_code=trust_remote_code)
+    # With mistral_common installed, as vLLM has it, the default is a tokenizer without `chat_template`.
+    return AutoTokenizer.from_pretrained(
+        local_copy(name), trust_remote_code=trust_remote_code, mistral_format=False
+    )
 
 
 def default_device() -> str:

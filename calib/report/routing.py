@@ -13,6 +13,7 @@ def routing_section(title: str, groups: list[Group]) -> Section:
         "Group",
         "Answers",
         "Redone",
+        "Ungraded",
         "Accuracy before",
         "After",
         "Gain [95% interval]",
@@ -20,7 +21,7 @@ def routing_section(title: str, groups: list[Group]) -> Section:
     ]
     rows = [
         [
-            *(group[name] for name in ("name", "rows", "redone", "accuracy_before", "accuracy")),
+            *(group[name] for name in ("name", "rows", "redone", "ungraded", "accuracy_before", "accuracy")),
             format_interval(group["gain"], "+"),
             group["curve"][-1]["random"] if group["curve"] else None,
         ]
@@ -40,7 +41,9 @@ def routing_section(title: str, groups: list[Group]) -> Section:
 def _finding(groups: list[Group], graded: list[Group]) -> str:
     done = f"Redid {sum(g['redone'] for g in groups):,} of {sum(g['rows'] for g in groups):,} answers."
     if not graded:
-        return f"{done} None is graded, so the effect on accuracy is unknown."
+        return f"{done} None has a verdict both before and after, so the effect on accuracy is unknown."
+    if ungraded := sum(group["ungraded"] for group in groups):
+        done += f" The accuracies leave out {ungraded:,} that could not be graded."
     if len(graded) > 1:
         rose, fell = sum(g["gain"].low > 0 for g in graded), sum(g["gain"].high < 0 for g in graded)
         return f"{done} Accuracy clearly rose in {rose} of {len(graded)} groups, and clearly fell in {fell}."

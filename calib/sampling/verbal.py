@@ -20,11 +20,28 @@ from calib.verbal.scale import CUE, ScaleName
 
 
 @dataclass(frozen=True)
+class Scorer:
+    """Who gives a confidence. Two that differ must differ in name, or they could not be compared."""
+
+    adapter: str | None = None
+    merged: str | None = None  # the model's folder, if an adapter was merged into it
+    model: str | None = None  # where it may not be the one that answered
+    details: tuple[str, ...] = ()
+
+    def name(self, answering_model: str) -> str:
+        trained = (("merged", self.merged), ("adapter", self.adapter))
+        parts = [f"{kind} {_short_name(folder)}" for kind, folder in trained if folder] or ["base"]
+        if self.model and Location.of(self.model) != Location.of(answering_model):
+            parts.append(f"model {self.model}")
+        return ", ".join([*parts, *self.details])
+
+
+@dataclass(frozen=True)
 class ConfidenceReader:
     """Reads the distribution over confidence levels that follows an answer, in one more step."""
 
     elicitation: Elicitation
-    adapter: str | None = None
+    scorer: Scorer
 
     def read(self, engine: TokenEngine, rows: pa.Table) -> pa.Table:
         """`rows` needs `question` and `response`. One that cannot be read gets a null confidence."""
@@ -33,10 +50,10 @@ class ConfidenceReader:
         prompts = [self.elicitation.confidence_ids(engine.chat, *pair) for pair in compress(pairs, readable)]
         scale = self.elicitation.scale
         logprobs = np.full((len(rows), len(scale.token_ids)), np.nan)
-        logprobs[readable] = engine.logprobs(prompts, scale.token_ids, self.adapter is not None)
+        logprobs[readable] = engine.logprobs(prompts, scale.token_ids, self.scorer.adapter is not None)
         readouts = scale.read(logprobs, self.elicitation.readout)
         columns = {name: pa.array(values, mask=np.isnan(values)) for name, values in readouts.items()}
-        rows = _attributed(with_columns(rows, **columns), self.adapter)
+        rows = _attributed(with_columns(rows, **columns), self.scorer)
         # Logits that overflow here did so for the answer too, which must then get no label.
         broken = np.isnan(readouts["confidence"]) & readable
         broken[readable] &= np.array([len(prompt) < engine.max_length for prompt in prompts], bool)
@@ -78,22 +95,22 @@ class VerbalPlan:
                 return rows
         stated = [parse_confidence(text) if text else None for text in texts]
         rows = with_columns(rows, confidence=stated, reply=pa.array(texts, pa.string()))
-        return _attributed(rows, self.answering_adapter, f", {self.wording or 'percent'} text")
+        merged = self.reader.scorer.merged if self.reader else None
+        wording = f"{self.wording or 'percent'} text"
+        return _attributed(rows, Scorer(self.answering_adapter, merged, details=(wording,)))
 
     @property
     def _parses_text(self) -> bool:
         return self.wording is not None or self.reader is None
 
 
-def scorer_name(adapter: str | None) -> str:
-    """`base`, or the adapter's folder; for the `adapter` folder of a run, the run's."""
-    if adapter is None:
-        return "base"
-    folder = Location.of(adapter)
-    return f"adapter {folder.parent.name if folder.name == 'adapter' else folder.name}"
+def _short_name(source: str) -> str:
+    """The folder's name; for the `adapter` or `merged` folder of a run, the run's."""
+    folder = Location.of(source)
+    return folder.parent.name if folder.name in ("adapter", "merged") else folder.name
 
 
-def _attributed(rows: pa.Table, adapter: str | None, suffix: str = "") -> pa.Table:
+def _attributed(rows: pa.Table, scorer: Scorer) -> pa.Table:
     """Record who gave the confidences, and which are missing."""
     before = rows["status"].to_pylist() if "status" in rows.column_names else [None] * len(rows)
     status = [
@@ -104,7 +121,7 @@ def _attributed(rows: pa.Table, adapter: str | None, suffix: str = "") -> pa.Tab
     ]
     return with_columns(
         rows,
-        scorer=[scorer_name(adapter) + suffix] * len(rows),
-        adapter=pa.array([adapter] * len(rows), pa.string()),
+        scorer=[scorer.name(model) for model in rows["model"].to_pylist()],
+        adapter=pa.array([scorer.adapter] * len(rows), pa.string()),
         status=status,
     )

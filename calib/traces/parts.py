@@ -68,8 +68,15 @@ def _matching(pattern: Location) -> list[Location]:
 def _parts_of(location: Location) -> list[Part]:
     if not location.is_dir():
         return [_file_part(location)]
-    if (location / "traces").is_dir() and (pieces := (location / "traces").files(".parquet")):
-        return [Part(piece, location, location.name, of_run=True) for piece in pieces]
+    is_traces = location.name == "traces" and (location.parent / "config.json").exists()
+    run = location.parent if is_traces else location
+    if (run / "traces").is_dir() and (pieces := (run / "traces").files(".parquet")):
+        if not is_traces and (run / "config.json").exists() and not (run / "summary.json").exists():
+            raise InputError(
+                f"The run {run} has not finished. Wait for it, or run its command again. "
+                f"To read the rows that it has so far, name {run / 'traces'}."
+            )
+        return [Part(piece, run, run.name, of_run=True) for piece in pieces]
     files = location.files(recursive=True)
     if (location / "config.json") in files and not any(file.name.endswith(".pkl") for file in files):
         runs = sorted({str(file.parent.parent) for file in files if file.parent.name == "traces"})
@@ -78,13 +85,18 @@ def _parts_of(location: Location) -> list[Part]:
     pickles = [f for f in files if f.name.endswith(".pkl") and location in (f.parent, f.parent.parent)]
     if pickles:
         # Question numbers that repeat between folders show that each folder is a data set.
-        numbered = {(file.name.partition("_")[0], file.parent) for file in pickles}
+        numbered = {(_question_number(file), file.parent) for file in pickles}
         repeated = len({number for number, _ in numbered}) < len(numbered)
         folders = [file.parent if repeated else location for file in pickles]
         return [Part(file, folder, folder.name) for file, folder in zip(pickles, folders, strict=True)]
     if tables := [file for file in files if file.parent == location and split_name(file)[1] in FORMATS]:
         return [_file_part(file) for file in tables]
     raise InputError(f"{location} is not a run, and holds no .{', .'.join(FORMATS)} or .pkl file.")
+
+
+def _question_number(pickle: Location) -> str:
+    numbered = re.search(r"qid\d+", pickle.name)
+    return numbered[0] if numbered else pickle.name.partition("_")[0]
 
 
 def _file_part(file: Location) -> Part:

@@ -18,12 +18,17 @@ def published_names(names: Sequence[str]) -> dict[str, str]:
     return {ours: theirs for ours, theirs in NAMES.items() if theirs in names}
 
 
-def from_published(table: pa.Table) -> pa.Table:
-    """Drop the cue that ends each response, and mark the bare percentages as such."""
+def keep_certainty(confidences: list[object]) -> list[object]:
+    """The JSON number 1 is certainty. In a column that becomes text it must not turn into "1", or 1%."""
+    return [1.0 if type(value) is int and value == 1 else value for value in confidences]
+
+
+def from_published(table: pa.Table, confidence_scale: float | None) -> pa.Table:
+    """Drop the cue that ends each response and, unless a scale is given, mark bare percentages as such."""
     if "response" in table.column_names and table["response"].type == pa.string():
         responses = pc.replace_substring_regex(table["response"], r"\s*Confidence:\s*$", "")
         table = with_columns(table, response=responses)
-    if "confidence" in table.column_names:
+    if "confidence" in table.column_names and not confidence_scale:
         marked = [_marked(value) for value in table["confidence"].to_pylist()]
         table = with_columns(table, confidence=pa.array(marked, pa.string()))
     return table

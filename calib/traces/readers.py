@@ -73,7 +73,9 @@ class _Reader:
             table = pa.table(
                 {"model": absent} | {ours: found.get(theirs, absent) for ours, theirs in sources.items()}
             )
-            yield self._typed(from_published(table) if published_names(list(seen)) else table, part, done)
+            if published_names(list(seen)):
+                table = from_published(table, self.confidence_scale)
+            yield self._typed(table, part, done)
             done += table.num_rows
 
     def _sources(self, names: list[str], part: Part) -> dict[str, str]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.published import keep_certainty, published_names
 
 NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
 ROW_LISTS = ("data", "rows", "examples", "records", "results", "items")
@@ -111,4 +112,9 @@ def _rows_of(document: Any) -> list[Any]:
 
 def _batch(records: list[dict[str, Any]]) -> Batch:
     names = list(dict.fromkeys(chain.from_iterable(records)))
-    return names, lambda name: as_array([record.get(name) for record in records])
+
+    def column(name: str) -> pa.Array:
+        values = [record.get(name) for record in records]
+        return as_array(keep_certainty(values) if name == "confidence" and published_names(names) else values)
+
+    return names, column

@@ -40,12 +40,14 @@ def load_elicitation(
     chat: Chat,
     adapter: str | None = None,
     *,
+    model: str | None = None,
     prompt: str | None = None,
     scale: ScaleName | Literal["auto"] = "auto",
     readout: Readout | None = None,
 ) -> Elicitation:
-    """What is given here; failing that, what the adapter was trained with; failing that, the defaults."""
-    stored = _read_stored(chat, adapter) if adapter else None
+    """What is given here; failing that, what the adapter or merged model was trained with, or defaults."""
+    folder = trained_folder(adapter, model)
+    stored = _read_stored(chat, folder) if folder else None
     return Elicitation(
         load_prompt(prompt) if prompt else stored.prompt if stored else PROMPTS[DEFAULT_PROMPT],
         stored.scale if stored and scale == "auto" else find_scale(chat.tokenizer, scale),
@@ -54,20 +56,27 @@ def load_elicitation(
     )
 
 
-def _read_stored(chat: Chat, adapter: str) -> Elicitation | None:
-    file = Location.of(adapter) / ELICITATION_FILE
-    if not file.exists():  # trained by another program
-        return None
-    content = file.read_json()
+def trained_folder(*sources: str | None) -> str | None:
+    """The first that stores an elicitation. A base model does not, nor another program's adapter."""
+    return next((name for name in sources if name and (Location.of(name) / ELICITATION_FILE).exists()), None)
+
+
+def stored_prompt(folder: str) -> Prompt:
+    file = Location.of(folder) / ELICITATION_FILE
+    return parse_prompt(file.read_json()["prompt"], str(file))
+
+
+def _read_stored(chat: Chat, folder: str) -> Elicitation:
+    content = (Location.of(folder) / ELICITATION_FILE).read_json()
     scale = find_scale(chat.tokenizer, content["scale"]["name"])
     if list(scale.token_ids) != content["scale"]["token_ids"]:
         raise InputError(
-            f"The adapter {adapter} was trained with another tokenizer than that of "
+            f"{folder} was trained with another tokenizer than that of "
             f"{chat.tokenizer.name_or_path}. Set --model to the model that it was trained on."
         )
     if content["template_args"] != chat.template_args:
         raise InputError(
-            f"The adapter {adapter} was trained with the chat template arguments {content['template_args']}, "
+            f"{folder} was trained with the chat template arguments {content['template_args']}, "
             f"not {chat.template_args}. Set --template-args to match."
         )
-    return Elicitation(parse_prompt(content["prompt"], str(file)), scale, content["readout"])
+    return Elicitation(stored_prompt(folder), scale, content["readout"])

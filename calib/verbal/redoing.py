@@ -38,11 +38,14 @@ class Redoing:
         confidence = np.array(self._column("confidence"), float)
         self.routes = {key: route(confidence[rows]) for key, rows in self.members.items()}
         self.request_ids: dict[int, str] = {}
+        self.guessed_graders: dict[str, str] = {}  # by data set
         self._requests: dict[str, dict[str, Any]] = {}
         for key, rows in self.members.items():
             group = self.table.take(rows)
             named = self._column("grader")[rows[0]]
             marker = grader or (named if named in GRADERS else choose_grader(group))
+            if marker not in (grader, named):
+                self.guessed_graders[key[1]] = marker
             wanted = np.union1d(self.routes[key].chosen, self.routes[key].random)
             for position, row in zip(wanted, group.take(wanted).to_pylist(), strict=True):
                 self._add_request(rows[position], row, request, marker)
@@ -80,6 +83,7 @@ class Redoing:
     def results(self, answers: Answers, budgets: Sequence[int]) -> list[dict[str, Any]]:
         first = np.array(self._column("correct"), float)
         second = np.full(len(first), np.nan)
+        questions = np.array(self._column("question_id"))
         for index, request_id in self.request_ids.items():
             second[index] = np.array(answers[request_id]["correct"], float)
         return [
@@ -88,7 +92,7 @@ class Redoing:
                 **dict(zip(GROUP, key, strict=True)),
                 "rows": len(rows),
                 "redone": len(self.routes[key].chosen),
-                **accuracy_curve(first[rows], second[rows], self.routes[key], budgets),
+                **accuracy_curve(first[rows], second[rows], questions[rows], self.routes[key], budgets),
             }
             for key, rows in self.members.items()
         ]

@@ -33,7 +33,7 @@ def route(
 
 
 def accuracy_curve(
-    first: np.ndarray, second: np.ndarray, plan: Route, budgets: Sequence[int]
+    first: np.ndarray, second: np.ndarray, questions: np.ndarray, plan: Route, budgets: Sequence[int]
 ) -> dict[str, Any]:
     """`first` and `second` are each row's correctness before and after it is redone, NaN where unknown.
 
@@ -42,7 +42,8 @@ def accuracy_curve(
     known = ~np.isnan(first)
     known[plan.chosen] &= ~np.isnan(second[plan.chosen])
     counts = {"n": int(known.sum()), "ungraded": int((~known).sum())}
-    if not known.any():
+    # With no new answer graded, what is left is the confident rows, whose accuracy would only mislead.
+    if not known.any() or (plan.chosen.size and not known[plan.chosen].any()):
         return {**counts, "accuracy_before": None, "accuracy": None, "gain": None, "curve": []}
     before = float(first[known].mean())
     change = np.where(known, second - first, np.nan)
@@ -65,7 +66,7 @@ def accuracy_curve(
         **counts,
         "accuracy_before": before,
         "accuracy": before + float(earned[-1]),
-        "gain": mean_interval(gains[known]),
+        "gain": mean_interval(gains[known], questions[known]),
         "fixed": int((gains > 0).sum()),
         "broken": int((gains < 0).sum()),
         "curve": curve,

@@ -28,7 +28,9 @@ class RedoSettings(EngineSettings, GraderSettings):
     baseline: bool = Field(
         True, description="Also redo as many answers at random, to compare. That can double the requests."
     )
-    prompt: str = Field("brief", description="A built-in prompt's name, or a file.")
+    prompt: str | None = Field(
+        None, description="A built-in prompt's name, or a file. By default that of the first answers."
+    )
     max_tokens: int = Field(400, ge=1, le=1_000_000, description="Of a new answer.")
     temperature: float = Field(0, ge=0, le=10, description="0 is greedy.")
     seed: int = Field(0, ge=0, description="Breaks ties in confidence, and draws the random choice.")

@@ -33,7 +33,7 @@ class TrainSettings(ClusterSettings):
     )
     readout: Literal["mean", "stated"] | None = Field(
         None,
-        description="What users of the adapter get: the mean level (the default) or the most likely one.",
+        description="What users of the adapter get: the mean level, or the likeliest (the default for sot).",
     )
     template_args: Arguments = Field(
         {}, description="Chat template arguments, such as enable_thinking=false."

@@ -103,7 +103,7 @@ def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, su
         driver.kill()
         driver.wait()
         held.set()
-    saved = len(traces(tmp_path / "run"))
+    saved = len(traces(tmp_path / "run/traces"))
     assert 0 < saved < 40
     assert cli(*command).status == 0
     rows = traces(tmp_path / "run")

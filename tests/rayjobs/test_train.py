@@ -125,7 +125,7 @@ def test_score_gives_the_confidence_of_plain_peft_and_of_the_merged_model(scored
     chat = Chat(load_tokenizer(tiny_model))
     elicitation = load_elicitation(chat, str(trained / "adapter"))
     assert elicitation.prompt.instructions.startswith("Answer, then say")
-    assert len(scored) == 27 and {row["scorer"] for row in scored} == {"adapter tuned"}
+    assert [row["scorer"] for row in scored] == [f"adapter tuned, model {tiny_model}"] * 27
     adapted = PeftModel.from_pretrained(load_model(tiny_model), trained / "adapter")
     for model in (adapted, load_model(str(trained / "merged"))):
         for row in scored:

@@ -5,7 +5,7 @@ import pytest
 from calib.errors import InputError
 from calib.metrics import groups as grouping
 from calib.metrics.calibration import brier
-from calib.metrics.evaluation import evaluate
+from calib.metrics.evaluation import check_and_pair, evaluate
 from calib.metrics.groups import split_groups
 from calib.report.blocks import Chart
 from calib.report.evaluation import evaluation_section
@@ -132,3 +132,14 @@ def test_what_cannot_be_evaluated_is_refused(monkeypatch):
     monkeypatch.setattr(grouping, "MAX_GROUPS", 10)
     with pytest.raises(InputError, match="400 groups"):
         summarise(traces(), group_by=["question_id"])
+
+
+def test_scorers_are_paired_within_their_wording():
+    def pairs(scorers, baseline=None):
+        groups, _ = split_groups([traces(scorer=scorer) for scorer in scorers])
+        return [tuple(group.keys["scorer"] for group in pair) for pair in check_and_pair(groups, baseline)]
+
+    after, before = ([f"{who}, {form} text" for form in ("percent", "words")] for who in ("adapter", "base"))
+    assert pairs(after + before) == list(zip(before, after, strict=True))
+    assert pairs([before[0], "adapter"]) == [(before[0], "adapter")]
+    assert [pair[0] for pair in pairs(after + before, before[1])] == [before[1]] * 3

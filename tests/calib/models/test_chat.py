@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 
 from calib.errors import InputError
@@ -45,3 +48,11 @@ def test_a_model_and_an_adapter_are_not_mistaken_for_each_other(tiny_model, tiny
         read_model_config(tiny_adapter)
     with pytest.raises(InputError, match="No adapter"):
         resolve_adapter(tiny_model)
+
+
+def test_a_mistral_model_keeps_its_chat_template(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "mistral")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "mistral"}))
+    (folder / "tekken.json").write_text("{}")  # its presence makes transformers prefer mistral_common
+    assert Chat(load_tokenizer(str(folder))).render(MESSAGES).endswith("<|assistant|>")

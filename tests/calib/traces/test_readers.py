@@ -140,3 +140,31 @@ def test_the_published_answer_files(save):
     assert table["gold"] == [["a"], ["a", "b"], ["3"], ["c"], ["d"]]
     assert table["confidence"] == [1, 0.95, 0.01, 0.95, None]
     assert table["correct"] == [True, False, True, True, False]
+
+
+def test_a_published_number_reads_alike_beside_any_other_and_follows_a_given_scale(save):
+    def read(*values, **options):
+        rows = [{"question": f"{n}?", "response_clean": "a", "confidence": c} for n, c in enumerate(values)]
+        return read_traces([save("a.jsonl", rows)], **options)["confidence"].to_pylist()
+
+    assert (read(1, 0.9), read(1, "95%", "1"), read(1, 95)) == ([1, 0.9], [1, 0.95, 0.01], [1, 0.95])
+    assert read("9", 3, 1, "50%", confidence_scale=9) == [1, 3 / 9, 1 / 9, 0.5]
+
+
+def test_an_unfinished_run_is_read_only_through_its_traces_folder(save, tmp_path):
+    save("run/config.json", "{}")
+    run = Location.of(tmp_path / "run")
+    write_parquet(pa.table({"confidence": [0.5]}), run / "traces/0.parquet")
+    with pytest.raises(InputError, match=f"has not finished.*{run}/traces"):
+        read_traces([str(run)])
+    so_far = read_traces([str(run / "traces")], confidence_scale=100)
+    save("run/summary.json", "{}")
+    assert read_traces([str(run)]) == so_far
+
+
+def test_deepconfs_own_file_names_are_numbered_by_their_qid(tmp_path):
+    for qid in range(2):
+        record = {"question": f"{qid}?", "all_traces": [{"extracted_answer": "1"}]}
+        file = tmp_path / "aime" / f"job{qid}" / f"deepconf_simple_qid{qid}_rid0.pkl"
+        Location.of(file).write_bytes(pickle.dumps(record))
+    assert read_traces([str(tmp_path / "aime")])["dataset"].to_pylist() == ["aime", "aime"]

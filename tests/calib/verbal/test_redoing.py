@@ -11,6 +11,7 @@ def test_a_failed_request_keeps_the_first_answer_and_a_failed_verdict_is_no_labe
     rows = [{**first, "question_id": name, "question": name, "confidence": 0.1} for name in "123"]
     everything = partial(route, threshold=0.5, budget=None, baseline=False, seed=0)
     redoing = Redoing(pa.Table.from_pylist(rows), lambda question, response: question, everything, None)
+    assert list(redoing.guessed_graders) == ["d"]
     outcomes = [("a", True, "ok"), (None, None, "engine_error"), ("c", None, "grader_error")]
     answers = {
         request["request_id"]: {"response": text, "answer": text, "correct": correct, "status": status}

@@ -1,0 +1,129 @@
+"""What the ConfTuner jobs decide around their workers. No Ray is started."""
+
+import json
+import shutil
+from contextlib import nullcontext
+from dataclasses import asdict
+from queue import Queue
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+import torch
+
+from calib.engines.start import start_engine
+from calib.errors import InputError
+from calib.models.chat import Chat
+from calib.models.loading import load_tokenizer
+from calib.storage import Location
+from calib.traces.schema import write_parquet
+from calib.verbal.elicitation import load_elicitation
+from calib.verbal.plan import Diverged
+from calib.verbal.prompts import PROMPTS
+from rayjobs import score, train, train_workers
+from rayjobs.engines import engine_config
+from rayjobs.prompting import redo_prompt, verbal_plan
+from rayjobs.resources import Pool
+from rayjobs.settings.loading import build_settings
+
+
+@pytest.fixture
+def graded(tmp_path):
+    (tmp_path / "a.csv").write_text("question,response,correct\nWhy?,So,1\nHow?,Thus,0\n")
+    return tmp_path / "a.csv"
+
+
+@pytest.fixture
+def merged(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "tuned" / "merged")
+    chat = Chat(load_tokenizer(tiny_model))
+    load_elicitation(chat, prompt="explained", readout="stated").save(Location.of(folder))
+    return str(folder)
+
+
+def test_a_merged_model_is_asked_as_it_was_trained_and_named_for_its_run(merged):
+    given = {"model": merged, "dataset": ["arithmetic"], "engine": "transformers", "max_tokens": 1}
+    settings = build_settings("generate", given | {"wording": "words"})
+    config = engine_config(settings)
+    plan = verbal_plan(settings, config)
+    assert (plan.prompt, plan.reader.elicitation.readout) == (PROMPTS["explained"], "stated")
+    assert plan.reader.scorer.name(merged) == "merged tuned"
+    rows = pa.Table.from_pylist([{"model": merged, "question": "Why?", "question_id": "1", "sample": 0}])
+    engine = start_engine(engine_config(settings.model_copy(update={"max_batch": 1})))
+    try:
+        assert plan.sample(engine, rows)["scorer"].to_pylist() == ["merged tuned, words text"]
+    finally:
+        engine.close()
+
+
+def test_scorers_that_differ_differ_in_name(tiny_model):
+    def name(answering_model, **flags):
+        settings = build_settings("score", {"inputs": ["a.csv"], "model": tiny_model, **flags})
+        return score._scorer(settings, engine_config(settings)).name(answering_model)
+
+    assert name(f"{tiny_model}/") == "base"
+    assert name("gpt-4o") == f"base, model {tiny_model}"
+    assert name(tiny_model, scale="words", prompt="explained") == "base, prompt explained, scale words"
+
+
+def test_answers_are_redone_under_the_prompt_that_gave_them(merged, graded, tmp_path):
+    def run(name, **config):
+        folder = Location.of(tmp_path / name)
+        write_parquet(pa.table({"confidence": [0.5]}), folder / "traces/0.parquet")
+        (folder / "config.json").write_json(config)
+        (folder / "summary.json").write_json({})
+        return str(folder)
+
+    def prompt(*inputs, **flags):
+        settings = build_settings("correct", {"inputs": list(inputs), "model": merged, **flags})
+        return redo_prompt(settings, engine_config(settings))
+
+    first, other = (run(n, resolved={"prompt_text": asdict(PROMPTS[n])}) for n in ("final-answer", "brief"))
+    scored = run("scored", settings={"inputs": [first]})
+    assert prompt(first) == prompt(scored) == PROMPTS["final-answer"]
+    assert prompt(str(graded)) == PROMPTS["explained"]
+    assert prompt(first, other, prompt="brief") == PROMPTS["brief"]
+    with pytest.raises(InputError, match="different prompts"):
+        prompt(first, other)
+
+
+@pytest.mark.parametrize(
+    ("flags", "readout"), [("", "mean"), ("--loss sot", "stated"), ("--loss sot --readout mean", "mean")]
+)
+def test_sot_is_read_at_its_peak(cli, graded, tiny_model, flags, readout):
+    result = cli("train", graded, "--model", tiny_model, "--dry-run", *flags.split())
+    assert json.loads(result.out)["readout"] == readout
+
+
+def test_a_run_that_diverges_before_a_checkpoint_can_be_tried_at_another_rate(
+    cli, graded, tiny_model, tmp_path, monkeypatch
+):
+    def diverge(*_):
+        raise Diverged("Lower --learning-rate.")
+
+    monkeypatch.setattr(train, "connect", nullcontext)
+    monkeypatch.setattr(train, "model_pool", lambda settings: Pool(1))
+    monkeypatch.setattr(train, "await_workers", lambda *_: None)
+    monkeypatch.setattr(train, "fit", diverge)
+    for rate in (1, 0.1):
+        result = cli("train", graded, "--model", tiny_model, "--learning-rate", rate, "--out", tmp_path / "r")
+        assert result.status == 1 and "Lower --learning-rate" in result.err
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("error", "advice"), [(torch.OutOfMemoryError(), "--micro-batch-size"), (InputError("Fix it."), "Fix it")]
+)
+def test_an_error_that_would_recur_reaches_the_driver_and_is_not_retried(monkeypatch, workers, error, advice):
+    def fail(*_):
+        raise error
+
+    context = SimpleNamespace(get_world_rank=lambda: workers - 1, get_world_size=lambda: workers)
+    monkeypatch.setattr(train_workers, "train", SimpleNamespace(get_context=lambda: context))
+    monkeypatch.setattr(train_workers, "ray", SimpleNamespace(get=lambda value: value))
+    monkeypatch.setattr(train_workers, "_train", fail)
+    config = {"assignment": None, "records": Queue(), "refusals": Queue()}
+    with pytest.raises(type(error)) if workers > 1 else nullcontext():
+        train_workers._work(config)
+    train_workers._work(config)  # the restart
+    assert config["refusals"].qsize() == 1 and advice in str(config["refusals"].get())
