@@ -40,6 +40,7 @@ def run_stage(
     """
     if not (count := sum(1 for _ in tasks())):
         return {}
+    (store.folder / "summary.json").delete()  # readers take it to mean that the run is whole
     began, first_task = time.monotonic(), math.inf
     with connect():
         chain = steps()

@@ -18,7 +18,7 @@ SMALL = {
     "training_answers.engine": "vllm" if find_spec("vllm") else "transformers",
     "training_answers.dtype": "float32",
     "training_answers.max_length": 512,
-    "training_answers.max_tokens": 6,
+    "training_answers.max_tokens": 8,
     "train.batch_size": 20,
     "before.workers": 1,
     "samples.workers": 1,
