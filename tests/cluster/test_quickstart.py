@@ -26,8 +26,8 @@ SMALL = {
     "samples.samples": 4,
     "samples.max_tokens": 16,
     "speculate.workers": 1,
-    "speculate.limit": 4,
-    "speculate.max_tokens": 16,
+    "speculate.limit": 8,
+    "speculate.max_tokens": 20,
     "speculate.block_size": 2,
 }
 
