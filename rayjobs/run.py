@@ -18,8 +18,8 @@ from rayjobs.runtime import connect
 from rayjobs.settings.base import JobSettings
 from rayjobs.settings.run import RunSettings
 
-# Jobs that answer a question lead the report, in this order; those that prepare for them follow.
-LEADING = ("evaluate", "cascade", "correct", "vote", "sweep", "sts")
+# The jobs whose results the report shows, in this order. The others prepare for them.
+REPORTED = ("evaluate", "cascade", "correct", "tune", "vote", "sweep", "sts")
 
 
 def run(settings: RunSettings) -> Outcome:
@@ -37,30 +37,36 @@ def run(settings: RunSettings) -> Outcome:
             start = time.monotonic()
             outcomes[step.name] = _run(step.settings)
             seconds[step.name] = round(time.monotonic() - start)
-        ranked = sorted(steps, key=lambda step: [*LEADING, step.settings.job].index(step.settings.job))
-        sections = [
-            replace(section, title=f"{section.title} ({step.name})")
-            for step in ranked
-            for section in outcomes[step.name].sections
+        groups = [
+            {**group, "step": name} for name in _reported(steps) for group in outcomes[name].summary["groups"]
         ]
-        rows: list[list[Cell]] = [
-            [step.name, step.settings.job, seconds[step.name], outcomes[step.name].sections[0].finding]
-            for step in steps
-        ]
-        table = Table(
-            "steps", "What each step found", ["Step", "Job", "Seconds", "Finding"], rows, headline=True
-        )
-        summary = {
-            "groups": [
-                {**group, "step": step.name}
-                for step in ranked
-                for group in outcomes[step.name].summary["groups"]
-            ],
-            "steps": {
-                name: {**outcome.summary, "seconds": seconds[name]} for name, outcome in outcomes.items()
-            },
+        summaries = {
+            name: {**outcome.summary, "seconds": seconds[name]} for name, outcome in outcomes.items()
         }
-        return folder.finish(summary, Section("Overview", sections[0].finding, [table]), *sections)
+        return folder.finish({"groups": groups, "steps": summaries}, *_sections(steps, outcomes, seconds))
+
+
+def _reported(steps: list[RecipeStep]) -> list[str]:
+    """The steps that answer a question, or all if none does."""
+    return [step.name for job in REPORTED for step in steps if step.settings.job == job] or [
+        step.name for step in steps
+    ]
+
+
+def _sections(
+    steps: list[RecipeStep], outcomes: dict[str, Outcome], seconds: dict[str, int]
+) -> list[Section]:
+    results = [
+        replace(section, title=f"{name}: {section.title}")
+        for name in _reported(steps)
+        for section in outcomes[name].sections
+    ]
+    rows: list[list[Cell]] = [
+        [step.name, step.settings.job, seconds[step.name], outcomes[step.name].sections[0].finding]
+        for step in steps
+    ]
+    table = Table("steps", "What each step found", ["Step", "Job", "Seconds", "Finding"], rows)
+    return [*results, Section("Steps", "Each step has its own report, in the folder of its name.", [table])]
 
 
 def _run(settings: JobSettings) -> Outcome:

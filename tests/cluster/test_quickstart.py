@@ -58,4 +58,4 @@ def test_the_quickstart_is_killed_half_way_and_finished_by_the_rerun(bucket):
     assert len(read_traces([str(out / "training_answers")])) == 40
     assert len((out / "sts/calibration.json").read_json()["temperatures"]) == 2
     page = (out / "report.html").read_text()
-    assert all(f"({step})" in page for step in ("evaluate", "vote", "sweep", "sts", "train"))
+    assert all(f">{step}: " in page for step in ("evaluate", "vote", "sweep", "sts"))
