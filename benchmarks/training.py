@@ -57,7 +57,7 @@ def run() -> list[Figure]:
 
     cases = [("batch 16", rows[:16], ">= 5x"), ("batch 4", rows[:4], ">= 2.5x")]
     if on_gpu:
-        cases.insert(0, ("batch 64", rows[:64], ""))
+        cases.insert(0, ("batch 32", rows[:32], ""))
     cases.append(("rows that share nothing", _random_rows(16 if on_gpu else 4, 0, 128), ">= 1x"))
     figures = []
     for name, batch, target in cases:
@@ -121,7 +121,7 @@ def _large_model() -> tuple[Any, Scale, list[TrainingRow]]:
 
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_8B), dtype=torch.bfloat16)
-    return model, Scale("percent", tuple(range(101))), _random_rows(64, 165, 24)
+    return model, Scale("percent", tuple(range(101))), _random_rows(32, 165, 24)
 
 
 def _random_rows(count: int, shared: int, own: int) -> list[TrainingRow]:

@@ -9,9 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface, Cache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+# Not cuDNN's, which plans anew for every length.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -79,14 +83,15 @@ def forward(
         sliding = additive((behind < 0) | (behind >= window))
         by_layer = {"full_attention": additive(behind < 0), "sliding_attention": sliding}
         mask = by_layer if getattr(model.config, "layer_types", None) else sliding
-    return model(
-        input_ids=tokens,
-        attention_mask=mask,
-        position_ids=positions,
-        past_key_values=cache,
-        use_cache=True,
-        **options,
-    )
+    with sdpa_kernel(ATTENTION_KERNELS):
+        return model(
+            input_ids=tokens,
+            attention_mask=mask,
+            position_ids=positions,
+            past_key_values=cache,
+            use_cache=True,
+            **options,
+        )
 
 
 def share_key_heads(model: Any) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from calib.errors import JobError
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
@@ -18,8 +17,6 @@ from calib.sts.calibration import Calibration, cut_lengths
 from calib.sts.drafters import Drafter
 
 PREFILL_TOKENS = 8192
-# Not cuDNN's, which plans anew for every length.
-ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class SpeculativeDecoder:
         running: list[Answer] = []  # in the order of their slots
         while waiting or running:
             free = slots - len(running)
-            with sdpa_kernel(ATTENTION_KERNELS), _explaining_memory(slots, capacity):
+            with _explaining_memory(slots, capacity):
                 # A pass over prompts holds up every row, so it waits until it can fill several slots.
                 if waiting and free >= min(len(waiting), max(1, slots // 8)):
                     joining = _take_alike(waiting, free)
