@@ -34,7 +34,11 @@ def local_cluster(workers: int = 2, port: int = 8265) -> Iterator[Any]:
         cluster = Cluster()
         try:
             cluster.add_node(
-                num_cpus=0, include_dashboard=True, dashboard_host="127.0.0.1", dashboard_port=port
+                num_cpus=0,
+                include_dashboard=True,
+                dashboard_host="127.0.0.1",
+                dashboard_port=port,
+                dashboard_agent_listen_port=0,  # any free one: another Ray may hold the default
             )
             for number in range(workers):
                 # In a shared folder, each node would unpack a job's files over those that others are using.
