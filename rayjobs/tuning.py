@@ -59,6 +59,7 @@ def run_trials(
         rounds = _Rounds(location / "finished", next_round, advance)
         if rounds.waiting:
             worker = tune.with_parameters(_Worker, trial=trial, shared=shared)
+            worker.__name__ = worker.__qualname__ = "Trial"  # its name in the dashboard
             if holds_cpu:
                 await_workers([Pool(1)], location.parent, wait_minutes)
             else:

@@ -61,7 +61,7 @@ def test_a_sweep_gives_the_same_cells(cluster, cli, ray_session, tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "traces.parquet")
     with cluster.submit("sweep", tmp_path / "traces.parquet", "--out", tmp_path / "lost") as driver:
         wait_for(lambda: list(tmp_path.glob("lost/tune/finished/*.json")), driver)
-        cluster.kill_node_of(cluster.actors("_Worker", alive=True)[0])
+        cluster.kill_node_of(cluster.actors("Trial", alive=True)[0])
         assert len(list(tmp_path.glob("lost/tune/finished/*.json"))) < 40
         assert driver.wait(300) == 0
     assert cli("sweep", tmp_path / "traces.parquet", "--out", tmp_path / "calm").status == 0
