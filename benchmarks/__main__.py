@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.measure import Figure
@@ -13,7 +14,7 @@ def topics() -> list[str]:
     return sorted(file.stem for file in files if "\ndef run(" in file.read_text())
 
 
-def show(topic: str, figures: list[Figure]) -> None:
+def show(topic: str, figures: Iterable[Figure]) -> None:
     print(f"\n## {topic}\n\n| Figure | calib | Baseline | Ratio | Target |\n|---|---|---|---|---|")
     for figure in figures:
         ours, baseline = (

@@ -4,7 +4,7 @@ import runpy
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,9 +29,9 @@ SAMPLING = Sampling(128, temperature=0.6, token_confidence=True)
 ROUNDS = 2
 
 
-def run() -> list[Figure]:
+def run() -> Iterator[Figure]:
     source = str(sample_data() / "questions/svamp.jsonl")
-    questions = load_questions(source, limit=4 * QUESTIONS).table.to_pylist()
+    questions = load_questions(source, limit=2 * QUESTIONS).table.to_pylist()
     requests = [
         Request(
             ReasoningPrompt().messages(row["question"]), SAMPLING, seed=request_seed(0, row["question_id"], n)
@@ -42,33 +42,24 @@ def run() -> list[Figure]:
     start = time.perf_counter()
     vllm = start_engine(EngineConfig(MODEL, "vllm", max_length=1024))
     generate(vllm, [replace(request, sampling=replace(SAMPLING, max_tokens=4)) for request in requests])
-    figures = [Figure("vLLM engine, start-up", time.perf_counter() - start, "s")]
+    yield Figure("vLLM engine, start-up", time.perf_counter() - start, "s")
     rates = _best_rates(
         ours=lambda: _tokens(vllm, requests),
         bare=lambda: _bare_vllm(vllm, requests),
         deepconf=lambda: _bare_vllm(vllm, requests, _deepconf_reducer()),
     )
+    for baseline, name, target in (("bare", "bare vLLM", "0.9x"), ("deepconf", "DeepConf's way", "1.4x")):
+        title = f"vLLM engine with token confidence, against {name}"
+        yield Figure(title, rates["ours"], "tokens/s", rates[baseline], target=target)
+    yield Figure("Memory of a live trace", _bytes_a_token(vllm, requests[:8]), "bytes/token", target="tens")
     transformers = start_engine(EngineConfig(MODEL, "transformers"))
-    figures += [
-        Figure(
-            "vLLM engine with token confidence, against bare vLLM",
-            rates["ours"],
-            "tokens/s",
-            rates["bare"],
-            target="0.9x",
-        ),
-        Figure(
-            "The same, against DeepConf's way", rates["ours"], "tokens/s", rates["deepconf"], target="1.4x"
-        ),
-        Figure("Memory of a live trace", _bytes_a_token(vllm, requests[:16]), "bytes/token", target="tens"),
-        Figure(
-            "Mean gap between the engines' token confidences", _gap(vllm, transformers, requests[::16]), ""
-        ),
-        _against_plain_generate(transformers, [row["question"] for row in questions]),
-    ]
+    yield Figure(
+        "Mean gap between the engines' token confidences", _gap(vllm, transformers, requests[::16]), ""
+    )
     vllm.close()
+    yield _against_plain_generate(transformers, [row["question"] for row in questions])
     transformers.close()
-    return figures + _whole_job(source, rates["ours"])
+    yield from _whole_job(source, rates["ours"])
 
 
 def _best_rates(**ways: Callable[[], int]) -> dict[str, float]:
@@ -170,7 +161,7 @@ def _whole_job(source: str, engine_rate: float) -> list[Figure]:
             "engine": "vllm",
             "max_length": 1024,
         }
-        values |= {"limit": 4 * QUESTIONS, "samples": SAMPLES, "max_tokens": SAMPLING.max_tokens, "top_p": 1}
+        values |= {"limit": 2 * QUESTIONS, "samples": SAMPLES, "max_tokens": SAMPLING.max_tokens, "top_p": 1}
         summary = generate_job.run(GenerateSettings.model_validate(values | {"out": out})).summary
     rate = summary["groups"][0]["tokens"] / summary["timing"]["working_seconds"]
     return [

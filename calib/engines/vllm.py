@@ -53,6 +53,8 @@ def start_llm(config: EngineConfig) -> Any:
         # Seeded requests crash the CPU build's chunked prefill. In a mixed batch it gives the base model's
         # rows the last adapter slot, so that one is left empty.
         arguments |= {"enforce_eager": True, "enable_chunked_prefill": False, "max_loras": 2}
+        if config.dtype == "auto" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            arguments["dtype"] = "float32"  # emulated bfloat16 is several times slower
         arguments["block_size"] = 32  # only whole blocks are cached, and its 128 is longer than most prefixes
     try:
         return LLM(
