@@ -59,12 +59,13 @@ def test_a_sweep_gives_the_same_cells(cluster, cli, ray_session, tmp_path):
         for n in range(200)
     ]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "traces.parquet")
-    with cluster.submit("sweep", tmp_path / "traces.parquet", "--out", tmp_path / "lost") as driver:
-        wait_for(lambda: list(tmp_path.glob("lost/tune/finished/*.json")), driver)
-        cluster.kill_node_of(cluster.actors("Trial", alive=True)[0])
-        assert len(list(tmp_path.glob("lost/tune/finished/*.json"))) < 40
+    job = ["sweep", tmp_path / "traces.parquet", "--betas", "1..30/1"]
+    with cluster.submit(*job, "--out", tmp_path / "lost") as driver:
+        wait_for(lambda: list(tmp_path.glob("lost/tune/*/finished/*.json")), driver)
+        cluster.kill_node_of(wait_for(lambda: cluster.actors("Trial", alive=True), driver)[0])
+        assert len(list(tmp_path.glob("lost/tune/*/finished/*.json"))) < 120
         assert driver.wait(300) == 0
-    assert cli("sweep", tmp_path / "traces.parquet", "--out", tmp_path / "calm").status == 0
+    assert cli(*job, "--out", tmp_path / "calm").status == 0
     lost, calm = (pq.read_table(tmp_path / name / "cells.parquet") for name in ("lost", "calm"))
     assert lost.equals(calm) and len(set(calm["accuracy"].to_pylist())) > 1
 
