@@ -1,5 +1,6 @@
 """The engines against bare vLLM, DeepConf's way and plain `generate`; and the job against its engine."""
 
+import itertools
 import runpy
 import tempfile
 import time
@@ -36,13 +37,17 @@ def run() -> Iterator[Figure]:
         Request(
             ReasoningPrompt().messages(row["question"]), SAMPLING, seed=request_seed(0, row["question_id"], n)
         )
-        for row in questions[:QUESTIONS]
+        for row in questions
         for n in range(SAMPLES)
     ]
     start = time.perf_counter()
     vllm = start_engine(EngineConfig(MODEL, "vllm", max_length=1024))
-    generate(vllm, [replace(request, sampling=replace(SAMPLING, max_tokens=4)) for request in requests])
+    generate(vllm, [Request([{"role": "user", "content": "Hello"}], replace(SAMPLING, max_tokens=4))] * 2)
     yield Figure("vLLM engine, start-up", time.perf_counter() - start, "s")
+    # First and once, since the job too meets its prompts with an empty prefix cache.
+    start = time.perf_counter()
+    alone = _tokens(vllm, requests) / (time.perf_counter() - start)
+    requests = requests[: QUESTIONS * SAMPLES]
     rates = _best_rates(
         ours=lambda: _tokens(vllm, requests),
         bare=lambda: _bare_vllm(vllm, requests),
@@ -51,7 +56,10 @@ def run() -> Iterator[Figure]:
     for baseline, name, target in (("bare", "bare vLLM", "0.9x"), ("deepconf", "DeepConf's way", "1.4x")):
         title = f"vLLM engine with token confidence, against {name}"
         yield Figure(title, rates["ours"], "tokens/s", rates[baseline], target=target)
-    yield Figure("Memory of a live trace", _bytes_a_token(vllm, requests[:8]), "bytes/token", target="tens")
+    held, bare = (_bytes_a_token(vllm, token_confidence) for token_confidence in (True, False))
+    yield Figure(
+        "Memory of a live trace, against one without confidences", held, "bytes/token", bare, True, "tens"
+    )
     transformers = start_engine(EngineConfig(MODEL, "transformers"))
     yield Figure(
         "Mean gap between the engines' token confidences", _gap(vllm, transformers, requests[::16]), ""
@@ -59,7 +67,7 @@ def run() -> Iterator[Figure]:
     vllm.close()
     yield _against_plain_generate(transformers, [row["question"] for row in questions])
     transformers.close()
-    yield from _whole_job(source, rates["ours"])
+    yield from _whole_job(source, alone)
 
 
 def _best_rates(**ways: Callable[[], int]) -> dict[str, float]:
@@ -105,23 +113,24 @@ def _deepconf_reducer() -> Callable:
     return runpy.run_path(str(Path(package.origin or "").with_name("utils.py")))["compute_confidence"]
 
 
-def _bytes_a_token(engine: Any, requests: list[Request]) -> float:
-    """The growth of Python's memory between two steps at which the same traces are running."""
-    seen, step = [], engine.step
+def _bytes_a_token(engine: Any, token_confidence: bool) -> float:
+    """The growth of Python's memory, vLLM's included, while 16 traces run."""
+    sampling = Sampling(160, token_confidence=token_confidence)
+    counting = Request([{"role": "user", "content": "Count to 999."}], sampling, "1, 2, 3, 4, 5, 6, 7, 8, 9,")
+    memory, steps, step = np.zeros(1000), itertools.count(), engine.step
 
     def watched() -> None:
         step()
-        seen.append((len(engine.running), tracemalloc.get_traced_memory()[0]))
+        if len(engine.running) == 16:
+            memory[next(steps)] = tracemalloc.get_traced_memory()[0]
 
     engine.step = watched
     tracemalloc.start()
-    generate(
-        engine, [replace(request, prefill="Let me count slowly: 1, 2, 3, 4, 5,") for request in requests]
-    )
+    generate(engine, [counting] * 16)
     tracemalloc.stop()
     del engine.step
-    steady = [memory for running, memory in seen[8:-1] if running == seen[-2][0]]
-    return float(np.polyfit(range(len(steady)), steady, 1)[0]) / seen[-2][0]
+    steady = memory[32 : next(steps)]
+    return float(np.polyfit(range(len(steady)), steady, 1)[0]) / 16
 
 
 def _gap(first: Any, second: Any, requests: list[Request]) -> float:

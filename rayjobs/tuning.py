@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
@@ -68,7 +68,7 @@ def run_trials(
             with patch.dict(os.environ, TUNE_SETTINGS):
                 grid = _tuner(location, worker, rounds, workers or real_cores()).fit()
             if rounds.waiting or rounds.running:
-                cause = str(grid.errors[0]).strip().splitlines()[-1] if grid.errors else "it was stopped"
+                cause = str(grid.errors[-1]).strip().splitlines()[-1] if grid.errors else "it was stopped"
                 raise JobError(f"A trial did not finish: {cause}. Run the same command again to resume.")
     return rounds.results
 
@@ -89,7 +89,6 @@ def _tuner(location: Location, worker: type[tune.Trainable], rounds: "_Rounds", 
             storage_filesystem=location.filesystem,
             callbacks=[_tensorboard()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            failure_config=tune.FailureConfig(max_failures=RETRIES),
             verbose=0,
         ),
     )
@@ -143,11 +142,11 @@ class _Rounds(Searcher):
         self.round: list[Config] = []
         self.waiting: deque[Config] = deque()
         self.running: dict[str, Config] = {}
-        self.failed = False
+        self.failures: Counter[str] = Counter()
         self._turn_rounds()
 
     def suggest(self, trial_id: str) -> Config | str | None:
-        if self.failed or not self.round:
+        if max(self.failures.values(), default=0) > RETRIES or not self.round:
             return Searcher.FINISHED
         if not self.waiting:
             return None
@@ -155,10 +154,14 @@ class _Rounds(Searcher):
         return self.running[trial_id]
 
     def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
-        if error or result is None:
-            self.failed = True
+        if (config := self.running.pop(trial_id, None)) is None:  # a lost actor can fail a trial twice
             return
-        key = _key(self.running.pop(trial_id))
+        key = _key(config)
+        if error or result is None:
+            # Tune's own retries skip a trial whose actor was lost before it began.
+            self.failures[key] += 1
+            self.waiting.appendleft(config)
+            return
         (self.store / f"{key}.json").write_bytes(result["metrics_json"].encode())
         self.finished[key] = json.loads(result["metrics_json"])
         self.advance(1)

@@ -54,7 +54,12 @@ def test_the_quickstart_is_killed_half_way_and_finished_by_the_rerun(bucket):
 
     summary = (out / "summary.json").read_json()
     before, after = summary["steps"]["evaluate"]["groups"]
-    assert (before["n"], after["n"], before["keys"]["scorer"], after["keys"]["scorer"]) == (12, 12, "base", "adapter train")
+    assert (before["n"], after["n"], before["keys"]["scorer"], after["keys"]["scorer"]) == (
+        12,
+        12,
+        "base",
+        "adapter train",
+    )
     assert len(read_traces([str(out / "training_answers")])) == 40
     assert len((out / "sts/calibration.json").read_json()["temperatures"]) == 2
     page = (out / "report.html").read_text()
