@@ -7,6 +7,7 @@ Tune's own restore is not used, since it cannot take up a search whose later rou
 import hashlib
 import json
 import os
+import traceback
 import sys
 from collections import Counter, deque
 from collections.abc import Callable
@@ -66,9 +67,9 @@ def run_trials(
                 here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
                 worker = tune.with_resources(worker, tune.PlacementGroupFactory([here]))
             with patch.dict(os.environ, TUNE_SETTINGS):
-                grid = _tuner(location, worker, rounds, workers or real_cores()).fit()
+                _tuner(location, worker, rounds, workers or real_cores()).fit()
             if rounds.waiting or rounds.running:
-                cause = str(grid.errors[-1]).strip().splitlines()[-1] if grid.errors else "it was stopped"
+                cause = rounds.fault or "it was stopped"
                 raise JobError(f"A trial did not finish: {cause}. Run the same command again to resume.")
     return rounds.results
 
@@ -123,7 +124,11 @@ class _Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        metrics = plain(self.trial(self.config, self.shared))
+        try:
+            metrics = plain(self.trial(self.config, self.shared))
+        except Exception as error:  # it would happen again; only a lost actor is worth a retry
+            traceback.print_exc()
+            return {"fault": f"{type(error).__name__}: {error}", "done": True}
         numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
         # As text, the whole result passes Tune's loggers untouched.
         return {**numbers, "metrics_json": json.dumps(metrics), "done": True}
@@ -142,11 +147,12 @@ class _Rounds(Searcher):
         self.round: list[Config] = []
         self.waiting: deque[Config] = deque()
         self.running: dict[str, Config] = {}
-        self.failures: Counter[str] = Counter()
+        self.losses: Counter[str] = Counter()
+        self.fault: str | None = None
         self._turn_rounds()
 
     def suggest(self, trial_id: str) -> Config | str | None:
-        if max(self.failures.values(), default=0) > RETRIES or not self.round:
+        if self.fault or not self.round:
             return Searcher.FINISHED
         if not self.waiting:
             return None
@@ -159,8 +165,14 @@ class _Rounds(Searcher):
         key = _key(config)
         if error or result is None:
             # Tune's own retries skip a trial whose actor was lost before it began.
-            self.failures[key] += 1
+            self.losses[key] += 1
+            if self.losses[key] > RETRIES:
+                self.fault = "its workers keep dying"
             self.waiting.appendleft(config)
+            return
+        if "fault" in result:
+            self.fault = result["fault"]
+            self.waiting.append(config)
             return
         (self.store / f"{key}.json").write_bytes(result["metrics_json"].encode())
         self.finished[key] = json.loads(result["metrics_json"])
