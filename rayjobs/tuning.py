@@ -7,8 +7,8 @@ Tune's own restore is not used, since it cannot take up a search whose later rou
 import hashlib
 import json
 import os
-import traceback
 import sys
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
