@@ -30,9 +30,10 @@ from rayjobs.store import TraceStore
 BATCH = 8
 MEAN_TRACE_SECONDS = 1.0
 TRACES_AN_ACTOR = 400
+# VmHWM, because getrusage's peak is inherited from the parent process.
 MEASURED_JOB = (
-    "import resource, sys; from rayjobs.cli import main; assert main(sys.argv[1:]) == 0; "
-    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
+    "import sys; from rayjobs.cli import main; assert main(sys.argv[1:]) == 0; "
+    "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024)"
 )
 
 
