@@ -3,26 +3,14 @@
 import importlib
 import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.measure import Figure
+from benchmarks.measure import show
 
 
 def topics() -> list[str]:
     files = Path(__file__).parent.glob("[a-z]*.py")
     return sorted(file.stem for file in files if "\ndef run(" in file.read_text())
-
-
-def show(topic: str, figures: Iterable[Figure]) -> None:
-    print(f"\n## {topic}\n\n| Figure | calib | Baseline | Ratio | Target |\n|---|---|---|---|---|")
-    for figure in figures:
-        ours, baseline = (
-            "" if value is None else f"{float(f'{value:.3g}'):,g} {figure.unit}".strip()
-            for value in (figure.ours, figure.baseline)
-        )
-        ratio = "" if figure.ratio is None else f"{figure.ratio:.2f}x"
-        print(f"| {figure.name} | {ours} | {baseline} | {ratio} | {figure.target} |", flush=True)
 
 
 def main(chosen: list[str]) -> int:

@@ -1,18 +1,14 @@
 """`calib evaluate` from the command line, and its bootstrap against the loop that people write."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from benchmarks.measure import Figure, seconds
+from benchmarks.measure import Figure, command, seconds
 from calib.metrics.calibration import ece
 from calib.metrics.intervals import RESAMPLES, draw, metric_intervals
 
@@ -37,7 +33,6 @@ def answers(start: int, rows: int) -> pa.Table:
 
 
 def write(path: Path, rows: int) -> Path:
-    """In chunks, since a child's peak memory counts this process's too."""
     chunks = (answers(start, min(CHUNK_ROWS, rows)) for start in range(0, rows, CHUNK_ROWS))
     if path.suffix == ".jsonl":
         with path.open("w") as file:
@@ -52,13 +47,8 @@ def write(path: Path, rows: int) -> Path:
 
 def evaluate(path: Path) -> tuple[float, float]:
     """Seconds and peak megabytes of the whole command, report included."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "rayjobs", "evaluate", str(path), "--out", f"{path}.out"]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    elapsed, gigabytes = command("evaluate", path, "--out", f"{path}.out")
+    return elapsed, 1000 * gigabytes
 
 
 def bootstrap(rows: int) -> Figure:

@@ -1,15 +1,13 @@
 """Reading and fitting a million records of 7, against the approach of DeepSpec's pull request 63."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.measure import Figure, seconds
+from benchmarks.measure import Figure, command, seconds
 from calib.storage import Location
 from calib.sts.calibration import CLAMP, sigmoid
 from calib.sts.fit import BINS, Grid, fit_temperatures
@@ -60,8 +58,7 @@ def run() -> list[Figure]:
         found: list[list[float]] = []
         published = seconds(lambda: found.append(published_fit(fit)))
         library = seconds(lambda: found.append(fit_temperatures(read_records([str(fit)])).temperatures), 2)
-        command = [sys.executable, "-m", "rayjobs", "sts", fit, "--held-out", held_out, "--out", out]
-        job = seconds(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
+        job, _ = command("sts", fit, "--held-out", held_out, "--out", out)
         found.append(json.loads((out / "calibration.json").read_text())["temperatures"])
     if any(temperatures != found[0] for temperatures in found):
         raise AssertionError(f"The fits disagree: {found}")

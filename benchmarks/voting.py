@@ -2,19 +2,15 @@
 
 import os
 import pickle
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from benchmarks import voting_baseline as published
-from benchmarks.measure import Figure, sample_data, seconds
+from benchmarks.measure import Figure, command, sample_data, seconds
 from calib.errors import JobError
 from calib.storage import Location
 from calib.traces.schema import write_parquet
@@ -165,16 +161,3 @@ def question_traces(question: int) -> pa.Table:
             ),
         }
     )
-
-
-def command(*arguments: object) -> tuple[float, float]:
-    """The wall time of `calib ARGUMENTS`, and the most gigabytes seen in any one of its processes."""
-    start, peak = time.perf_counter(), 0
-    job = psutil.Popen([sys.executable, "-m", "rayjobs", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while job.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, *(process.memory_info().rss for process in [job, *job.children(recursive=True)]))
-        time.sleep(0.2)
-    if job.returncode:
-        raise JobError(f"calib {arguments[0]} exited with status {job.returncode}.")
-    return time.perf_counter() - start, peak / 1e9

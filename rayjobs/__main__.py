@@ -1,6 +1,6 @@
 import sys
 
-from rayjobs.cli import main
+from rayjobs.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

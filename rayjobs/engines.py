@@ -11,14 +11,7 @@ import pyarrow as pa
 from calib.engines.protocol import EngineConfig, Request, Sampling, generate
 from calib.engines.start import start_engine
 from calib.errors import InputError
-from calib.models.chat import Chat
-from calib.models.loading import (
-    load_tokenizer,
-    read_model_config,
-    resolve_adapter,
-    resolve_model,
-    weights_digest,
-)
+from calib.models.loading import read_model_config, resolve_adapter, resolve_model, weights_digest
 from calib.storage import Location
 from calib.traces.schema import Status
 from rayjobs.pipeline import Step, Worker
@@ -69,12 +62,6 @@ def engine_identity(config: EngineConfig) -> dict[str, str]:
         if source and config.engine != "openai" and Location.of(source).is_dir():
             identity[name] = weights_digest(source)
     return identity
-
-
-def load_chat(config: EngineConfig) -> Chat:
-    return Chat(
-        load_tokenizer(config.model, trust_remote_code=config.trust_remote_code), config.template_args
-    )
 
 
 def _try_server(config: EngineConfig) -> None:

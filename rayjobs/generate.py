@@ -1,6 +1,5 @@
 """`generate`: questions stream through model actors and grading actors into traces."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from calib.errors import InputError
 from calib.grading.grader import check_gold
-from calib.questions.loading import QuestionSet, load_questions
+from calib.questions.loading import QuestionSet, load_question_sets
 from calib.sampling.asking import Asking
 from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
@@ -82,16 +81,16 @@ def run(settings: GenerateSettings) -> Outcome:
 
 
 def _question_sets(settings: GenerateSettings) -> list[QuestionSet]:
-    sets = []
-    for source in settings.dataset:
-        found = load_questions(
-            source, split=settings.split, limit=settings.limit, seed=settings.seed, rename=settings.column
-        )
-        sets.append(found._replace(grader=settings.grader or found.grader))
-        check_gold(found.table, sets[-1].grader, source)
-    name, count = Counter(found.name for found in sets).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"Two of the data sets are named {name}. Pass each once, or rename one file.")
+    loaded = load_question_sets(
+        settings.dataset,
+        split=settings.split,
+        limit=settings.limit,
+        seed=settings.seed,
+        rename=settings.column,
+    )
+    sets = [found._replace(grader=settings.grader or found.grader) for found in loaded]
+    for source, found in zip(settings.dataset, sets, strict=True):
+        check_gold(found.table, found.grader, source)
     return sets
 
 

@@ -14,11 +14,12 @@ from rayjobs.engines import MOST_ROWS_A_TASK
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
 from rayjobs.settings.grade import GradeSettings
-from rayjobs.stage import missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, run_on_driver, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
 ROWS_A_TASK = 512
+MOST_ROWS_ON_DRIVER = 5000
 
 
 def run(settings: GradeSettings) -> Outcome:
@@ -43,14 +44,13 @@ def run(settings: GradeSettings) -> Outcome:
         store = TraceStore(folder.location, (*KEY, "scorer"), ("question", "gold", "response", "grader"))
         size = MOST_ROWS_A_TASK if grading.judge else ROWS_A_TASK
         workers = settings.grader_workers or settings.workers
-        tasks = missing_tasks(store, rows, size)
-        run_stage(
-            store,
-            tasks,
-            lambda: [grading.step(store, size, workers)],
-            store.check(rows()),
-            settings.wait_minutes,
-        )
+        tasks, total = missing_tasks(store, rows, size), store.check(rows())
+        if grading.judge or workers or total > MOST_ROWS_ON_DRIVER:
+            run_stage(
+                store, tasks, lambda: [grading.step(store, size, workers)], total, settings.wait_minutes
+            )
+        else:
+            run_on_driver(store, tasks, grading.start())
         return finish_traces(folder, store, settings.max_failed, "Graded answers")
 
 

@@ -69,15 +69,23 @@ class Grading:
     def step(
         self, store: TraceStore, rows_a_task: int, workers: int | None, beside: Pool | None = None
     ) -> Step:
-        options = {"exact_answers": self.exact_answers, "timeout": self.settings.grader_timeout}
         if not self.judge:
-            return Step("Grade", partial(_start, options), light_pool(workers, beside=beside), THREADS)
+            return Step("Grade", self.start, light_pool(workers, beside=beside), THREADS)
         judged = (piece for piece in store.pieces([*Row._fields, "grader"]) if "grader" in piece.column_names)
         verdicts: dict[str, bool] = {}
         for piece in judged:
             verdicts |= kept_verdicts(piece.filter(pc.field("grader") == "judge"))
         pool = engine_pool(self.judge, self.settings.model_copy(update={"workers": workers}))
-        return engine_step("Judge", self.judge, pool, _Graders(options | {"verdicts": verdicts}), rows_a_task)
+        return engine_step("Judge", self.judge, pool, self._graders(verdicts=verdicts), rows_a_task)
+
+    def start(self) -> Callable[[pa.Table], pa.Table]:
+        """The worker for rows that need no judge."""
+        return partial(self._graders(), None)
+
+    def _graders(self, **options: Any) -> "_Graders":
+        return _Graders(
+            options | {"exact_answers": self.exact_answers, "timeout": self.settings.grader_timeout}
+        )
 
 
 class _Graders:
@@ -97,7 +105,3 @@ class _Graders:
                     self.started[name] = Grader(name, engine=engine, **self.options)
             graded.append(self.started[name].grade(rows.filter(pc.equal(rows["grader"], name))))
         return pa.concat_tables(graded)
-
-
-def _start(options: dict[str, Any]) -> Callable[[pa.Table], pa.Table]:
-    return partial(_Graders(options), None)

@@ -8,9 +8,9 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
-import ray.data
 
 from calib.errors import EngineDied, InputError, JobError
 from rayjobs.resources import Pool
@@ -95,7 +95,9 @@ class _Parcels:
         return map(_pack, self.tasks())
 
 
-def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> ray.data.Dataset:
+def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> Any:
+    import ray.data  # a second that a dry run or a finished one need not spend
+
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to bound retries
     dataset = ray.data.from_blocks(_Parcels(tasks))

@@ -3,12 +3,14 @@
 import logging
 import pickle
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from calib.errors import InputError
+from calib.report.page import prepare_drawing
 from calib.storage import Location
 from calib.traces.cells import BadCell
 from calib.traces.columns import match_columns
@@ -45,18 +47,15 @@ class PollSource:
             reduced = self._reduce_on_ray(positions)
         else:
             reduced = reduce_batches(iter_traces(settings.inputs, **self.options), positions, settings.window)
-        return build_polls(
-            stack(reduced),
-            positions,
-            settings.window,
-            exact_answers=settings.exact_answers,
-            grader=settings.grader,
-        )
+        with ThreadPoolExecutor(1) as meanwhile:  # joining equal answers is mostly waiting for math-verify
+            meanwhile.submit(prepare_drawing)
+            options = settings.model_dump(include={"exact_answers", "grader"})
+            return build_polls(stack(reduced), positions, settings.window, **options)
 
     def _reduce_on_ray(self, positions: Sequence[float]) -> list[pa.Table]:
         import ray.data
 
-        from rayjobs.resources import Pool
+        from rayjobs.resources import OFF_GPU_NODES, Pool
         from rayjobs.scheduling import await_workers
         from rayjobs.tuning import real_cores
 
@@ -68,7 +67,7 @@ class PollSource:
         indices.context.enable_progress_bars = indices.context.print_on_execution_start = False
         results: dict[int, list[pa.Table]] = {}
         with progress("Files", len(self.parts)) as advance:
-            for row in indices.map(work, compute=pool).iter_rows():
+            for row in indices.map(work, compute=pool, label_selector=OFF_GPU_NODES).iter_rows():
                 if isinstance(result := pickle.loads(row["result"]), InputError):
                     raise result
                 results[row["id"]] = result

@@ -1,20 +1,22 @@
-"""From the settings of `generate`, `correct` and `cascade` to how their questions are asked."""
+"""From the settings of `generate`, `score`, `correct` and `cascade` to how their questions are asked."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from calib.engines.protocol import EngineConfig, Sampling
 from calib.errors import InputError
+from calib.models.chat import Chat
+from calib.models.loading import load_tokenizer
 from calib.sampling.reasoning import PLACEHOLDER, STEP_BY_STEP, ReasoningPrompt
 from calib.sampling.verbal import ConfidenceReader, Scorer, VerbalPlan
 from calib.storage import Location
 from calib.traces.readers import list_parts, read_traces
-from calib.verbal.elicitation import load_elicitation, stored_prompt, trained_folder
+from calib.verbal.elicitation import Elicitation, load_elicitation, stored_prompt, trained_folder
 from calib.verbal.prompts import DEFAULT_PROMPT, Example, Prompt, load_prompt, parse_prompt
 from calib.voting.presets import PRESETS
-from rayjobs.engines import load_chat
 from rayjobs.settings.generate import GenerateSettings
 from rayjobs.settings.redo import RedoSettings
+from rayjobs.settings.score import ScoreSettings
 
 
 def sampling(settings: GenerateSettings) -> Sampling:
@@ -34,19 +36,20 @@ def reasoning_prompt(settings: GenerateSettings) -> ReasoningPrompt:
     return ReasoningPrompt(template, settings.system_prompt, _examples(settings, "question", "response"))
 
 
+def elicitation_of(settings: GenerateSettings | ScoreSettings, config: EngineConfig) -> Elicitation:
+    tokenizer = load_tokenizer(config.model, trust_remote_code=config.trust_remote_code)
+    flags = settings.model_dump(include={"prompt", "scale", "readout"})
+    return load_elicitation(
+        Chat(tokenizer, config.template_args), config.adapter, model=config.model, **flags
+    )
+
+
 def verbal_plan(settings: GenerateSettings, config: EngineConfig) -> VerbalPlan:
     reader = None
     if config.engine == "openai":
         prompt = _adjusted(load_prompt(settings.prompt or DEFAULT_PROMPT), settings)
     else:
-        elicitation = load_elicitation(
-            load_chat(config),
-            config.adapter,
-            model=config.model,
-            prompt=settings.prompt,
-            scale=settings.scale,
-            readout=settings.readout,
-        )
+        elicitation = elicitation_of(settings, config)
         prompt = _adjusted(elicitation.prompt, settings)
         scorer = Scorer(config.adapter, trained_folder(config.model))
         reader = ConfidenceReader(replace(elicitation, prompt=prompt), scorer)

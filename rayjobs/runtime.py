@@ -4,6 +4,7 @@ import logging
 import os
 import site
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,9 @@ ONE_QUIET_MACHINE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+NOTHING_SPARE = dict.fromkeys(
+    ("RAY_enable_metrics_collection", "RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0"
+)
 QUIET_WORKERS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
@@ -41,8 +45,7 @@ def connect() -> Iterator[None]:
             yield
         else:
             with quiet_machine():
-                cpus = max(FEWEST_LOGICAL_CPUS, usable_cores())
-                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+                _start_private()
                 yield
     finally:
         ray.shutdown()
@@ -75,6 +78,31 @@ def quiet_machine() -> Iterator[None]:
             patch.object(services, "start_api_server", start_with_private_home),
         ):
             yield
+
+
+def _start_private() -> None:
+    """One job on one machine needs no API server, autoscaler or metrics, which take seconds to start."""
+    import ray
+    from ray._private import node, services, utils
+
+    get_node = services.get_node
+
+    def get_node_promptly(address: str, node_id: str) -> Any:
+        """Ray looks only once a second whether the node is up."""
+        client, deadline = ray._raylet.GcsClient(address), time.monotonic() + 5
+        while not client.get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return get_node(address, node_id)
+
+    with (
+        patch.dict(os.environ, NOTHING_SPARE),
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        patch.object(node.Node, "start_monitor", lambda _: None),
+        patch.object(utils, "get_dashboard_dependency_error", ImportError),  # as in Ray's minimal install
+        patch.object(services, "get_node", get_node_promptly),
+    ):
+        cpus = max(FEWEST_LOGICAL_CPUS, usable_cores())
+        ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
 
 
 def _join(address: str) -> None:

@@ -7,10 +7,11 @@ from calib.engines.protocol import EngineConfig
 from calib.errors import InputError
 from calib.sampling.verbal import ConfidenceReader, Scorer
 from calib.traces.readers import iter_traces
-from calib.verbal.elicitation import load_elicitation, trained_folder
-from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, load_chat
+from calib.verbal.elicitation import trained_folder
+from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.pipeline import Step
+from rayjobs.prompting import elicitation_of
 from rayjobs.resources import requested
 from rayjobs.settings.score import ScoreSettings
 from rayjobs.stage import missing_tasks, run_stage
@@ -35,14 +36,7 @@ def run(settings: ScoreSettings) -> Outcome:
     config = engine_config(settings)
     if config.engine == "auto" and config.tensor_parallel == 1:
         config = replace(config, engine="transformers")
-    elicitation = load_elicitation(
-        load_chat(config),
-        config.adapter,
-        model=config.model,
-        prompt=settings.prompt,
-        scale=settings.scale,
-        readout=settings.readout,
-    )
+    elicitation = elicitation_of(settings, config)
     if settings.dry_run:
         return planned(settings, samples=count, resources=requested(settings, config.tensor_parallel))
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.questions.loading import load_questions
+from calib.questions.loading import load_question_sets
 from calib.report.speculation import SetResult, speculation_section
 from calib.report.traces import COLUMNS, summarise_traces
 from calib.sampling.rows import sample_rows
@@ -34,17 +34,13 @@ BATCHES_A_TASK = 4
 
 
 def run(settings: SpeculateSettings) -> Outcome:
-    sets = [
-        load_questions(
-            source, split=settings.split, limit=settings.limit, seed=settings.seed, rename=settings.column
-        )
-        for source in settings.dataset
-    ]
-    names = [found.name for found in sets]
-    if len(set(names)) < len(names):
-        raise InputError(
-            f"The data sets {', '.join(names)} need a name each. Pass each once, or rename a file."
-        )
+    sets = load_question_sets(
+        settings.dataset,
+        split=settings.split,
+        limit=settings.limit,
+        seed=settings.seed,
+        rename=settings.column,
+    )
     pair = check_pair(
         settings.target, settings.draft, settings.block_size, trust_remote_code=settings.trust_remote_code
     )

@@ -40,7 +40,7 @@ def run_stage(
     """
     if not (count := sum(1 for _ in tasks())):
         return {}
-    (store.folder / "summary.json").delete()  # readers take it to mean that the run is whole
+    store.mark_unfinished()
     began, first_task = time.monotonic(), math.inf
     with connect():
         chain = steps()
@@ -67,6 +67,14 @@ def run_stage(
                 if count := sum(1 for _ in tasks()):
                     say("Workers were lost. Starting them again for the rows that are missing.")
         return {"startup_seconds": first_task - began, "working_seconds": time.monotonic() - first_task}
+
+
+def run_on_driver(store: TraceStore, tasks: Batches, work: Callable[[pa.Table], pa.Table]) -> None:
+    """For work that takes less time than starting Ray."""
+    for task in tasks():
+        store.mark_unfinished()
+        store.add(work(task))
+        store.save()
 
 
 def _supervise(

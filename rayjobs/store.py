@@ -107,6 +107,9 @@ class TraceStore:
                 write_parquet(piece.sort_by(order), self.folder / "traces" / self._piece_name)
                 self._unsaved, self._unsaved_bytes, self._piece_name = [], 0, None
 
+    def mark_unfinished(self) -> None:
+        (self.folder / "summary.json").delete()  # readers take it to mean that the run is whole
+
     def forget_failures(self) -> None:
         (self.folder / "retry").delete()
 

@@ -1,9 +1,8 @@
 """`calib sts`: fit a drafter's temperatures on Ray Tune, and judge them on records that the fit never saw."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from calib.report.sts import fit_section, replay_section, verdict_section
 from calib.storage import Location
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE
 from calib.sts.comparison import FOLDS, apply, compare, cross_validate, fit_methods
-from calib.sts.fit import Fit, Grid, score_slice
+from calib.sts.fit import Fit, Grid, score_trial
 from calib.sts.judgement import MIN_RECORDS
 from calib.sts.record_files import find_files, group_sets, read_files
 from calib.sts.records import Records
@@ -27,8 +26,7 @@ RECORDS_FOR_A_WORKER = 500_000
 
 def run(settings: StsSettings) -> Outcome:
     files = find_files(settings.records)
-    records = _enough(read_files(files), ", ".join(settings.records))
-    held_out = _read_held_out(settings, files, records)
+    records, held_out = _read(files, group_sets(find_files(settings.held_out)))
     rates = StepRates.read(settings.steps_table) if settings.steps_table else DEFAULT_RATES
     unfitted = Fit(Grid(settings.grid_min, settings.grid_max, settings.grid_size), settings.bins)
     slices = unfitted.grid.slices(settings.workers or max(2, len(records) // RECORDS_FOR_A_WORKER))
@@ -68,12 +66,12 @@ def run(settings: StsSettings) -> Outcome:
         )
 
 
-def _read_held_out(
-    settings: StsSettings, fitted_files: list[Location], fitted: Records
-) -> dict[str, Records]:
-    sets = {}
-    for name, files in group_sets(find_files(settings.held_out)).items():
-        sets[name] = records = _enough(read_files(files), str(files[0]))
+def _read(
+    fitted_files: list[Location], held_out: dict[str, list[Location]]
+) -> tuple[Records, dict[str, Records]]:
+    with ThreadPoolExecutor(2) as pool:
+        fitted, *sets = pool.map(_read_enough, [fitted_files, *held_out.values()])
+    for files, records in zip(held_out.values(), sets, strict=True):
         if set(files) & set(fitted_files) or np.array_equal(records.logits, fitted.logits):
             raise InputError(
                 f"--held-out {files[0]} is also fitted on. Name other records, or leave out --held-out to "
@@ -84,11 +82,12 @@ def _read_held_out(
                 f"--held-out {files[0]} has blocks of {records.block_size} tokens, and those to fit on have "
                 f"{fitted.block_size}. Record both with one drafter and block size."
             )
-    return sets
+    return fitted, dict(zip(held_out, sets, strict=True))
 
 
-def _enough(records: Records, source: str) -> Records:
-    if len(records) < MIN_RECORDS:
+def _read_enough(files: list[Location]) -> Records:
+    if len(records := read_files(files)) < MIN_RECORDS:
+        source = f"{files[0]}{', with the other files,' * (len(files) > 1)}"
         raise InputError(
             f"{source} holds {len(records)} records, and judging a fit takes at least {MIN_RECORDS}. "
             "Record more prompts: a few thousand records suit a fit."
@@ -114,15 +113,10 @@ def _fit_on_tune(
         ]
 
     with connect():
-        trial, total = partial(_trial, bins=unfitted.bins), len(slices) * records.block_size
-        fit = settle(run_trials(where, trial, records, next_round, total=total, workers=workers))
+        shared, total = (records, unfitted.bins), len(slices) * records.block_size
+        fit = settle(run_trials(where, score_trial, shared, next_round, total=total, workers=workers))
     _write_curves(fit, where / "curves")
     return fit
-
-
-def _trial(config: dict[str, Any], records: Records, bins: int) -> dict[str, Any]:
-    curve = score_slice(records, config["settled"], config["candidates"], bins)
-    return {"curve": curve, "ece": curve.min(), "temperature": config["candidates"][curve.argmin()]}
 
 
 def _write_curves(fit: Fit, where: Location) -> None:

@@ -1,9 +1,7 @@
 """`sweep`: Ray Tune searches CDG's weights, and the best cell is judged on other questions."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -42,9 +40,7 @@ def run(settings: SweepSettings) -> Outcome:
         polls = source.read(search.positions)
         sweeps = [Sweep.of(own, settings.folds, settings.seed) for own in _by_model(polls)]
         folder = stack.enter_context(open_folder(settings))
-        with ThreadPoolExecutor(1) as meanwhile:  # starting Ray is mostly waiting
-            meanwhile.submit(import_module, "calib.report.figures")
-            stack.enter_context(connect())
+        stack.enter_context(connect())
         from rayjobs.tuning import real_cores, run_trials
 
         sums = [one for sweep in sweeps for one in sweep.sums]

@@ -10,12 +10,13 @@ import os
 import sys
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray import tune
+from ray.tune.execution import tune_controller
 from ray.tune.logger import TBXLoggerCallback
 from ray.tune.search import Searcher
 
@@ -62,11 +63,15 @@ def run_trials(
             worker = tune.with_parameters(_Worker, trial=trial, shared=shared)
             worker.__name__ = worker.__qualname__ = "Trial"  # its name in the dashboard
             if holds_cpu:
-                await_workers([Pool(1)], location.parent, wait_minutes)
+                await_workers([pool := Pool(1)], location.parent, wait_minutes)
+                place = tune.PlacementGroupFactory([pool.bundle], bundle_label_selector=[pool.label_selector])
             else:
-                here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-                worker = tune.with_resources(worker, tune.PlacementGroupFactory([here]))
-            with patch.dict(os.environ, TUNE_SETTINGS):
+                place = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+            worker = tune.with_resources(worker, place)
+            with (
+                patch.dict(os.environ, TUNE_SETTINGS),
+                patch.object(tune_controller, "_ObjectCache", _IdleActors),
+            ):
                 _tuner(location, worker, rounds, workers or real_cores()).fit()
             if rounds.waiting or rounds.running:
                 cause = rounds.fault or "it was stopped"
@@ -132,6 +137,18 @@ class _Worker(tune.Trainable):
         numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
         # As text, the whole result passes Tune's loggers untouched.
         return {**numbers, "metrics_json": json.dumps(metrics), "done": True}
+
+
+class _IdleActors(tune_controller._ObjectCache):
+    """Tune ends all idle actors but one, so each round would start the others again. This keeps them."""
+
+    def cache_object(self, key: Any, actor: Any) -> bool:
+        self._cached_objects[key].append(actor)
+        self._num_cached_objects += 1
+        return True
+
+    def flush_cached_objects(self, force_all: bool = False) -> Iterator[Any]:
+        return super().flush_cached_objects(force_all) if force_all else iter(())
 
 
 class _Rounds(Searcher):

@@ -3,20 +3,17 @@
 import re
 import shlex
 from functools import cache
-from itertools import groupby
-from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from commands import FENCE, ROOT, blocks, calib_commands
 
 from calib.storage import Location
 from rayjobs.cli import TOOLS, Commands, parse_job
 from rayjobs.recipe import load_recipe
 from rayjobs.settings import JOBS
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 OTHER_PROGRAMS_FLAGS = {
     *("--runtime-env", "--working-dir"),  # ray job submit
     *("--enable-lora", "--lora-modules", "--max-logprobs"),  # vllm serve
@@ -26,29 +23,8 @@ OTHER_PROGRAMS_FLAGS = {
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, *languages):
-    return [body for language, body in FENCE.findall(page.read_text("utf-8")) if language in languages]
-
-
 def prose(page):
     return FENCE.sub("", page.read_text("utf-8"))
-
-
-def calib_commands(script):
-    """The arguments of each call of calib in a shell script."""
-    variables = {}
-    for line in script.replace("\\\n", " ").splitlines():
-        expanded = re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], found[0]), line)
-        lexer = shlex.shlex(expanded, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        for is_operator, group in groupby(lexer, lambda word: word in ("&&", "||", "|", ";", "&", ">")):
-            words = [] if is_operator else list(group)
-            while words and (words[0] == "export" or re.match(r"\w+=", words[0])):
-                name, _, variables[name] = words.pop(0).partition("=")
-            if words and Path(words[0]).name == "calib":
-                yield words[1:]
-            elif "rayjobs" in words and words[words.index("rayjobs") - 1] == "-m":
-                yield words[words.index("rayjobs") + 1 :]
 
 
 def command(name):

@@ -10,6 +10,7 @@ from calib.models.slots import SlotCache, Span, forward
 
 TOKENS_A_PASS = 4096
 PADDING_SHARE = 0.25  # of a pass, beyond which the longer prompts wait for the next
+KEPT_SHARE = 0.25  # of the cache's size, for prompts that may come again
 
 
 class Prefiller:
@@ -19,23 +20,45 @@ class Prefiller:
         self.model, self.cache = model, cache
         self.spare = cache.slots - 1
         self.prefix: Sequence[int] = []
+        self.kept: dict[tuple[int, ...], list[torch.Tensor]] = {}  # the last used comes last
 
-    def fill(self, prompts: Sequence[Sequence[int]], first_slot: int) -> list[int]:
-        """Store all but the last token of each prompt. Returns the prompts' indices in the order of slots."""
-        firsts: dict[tuple[int, ...], int] = {}
-        for index, prompt in enumerate(prompts):
-            firsts.setdefault(tuple(prompt), index)
-        distinct = sorted(firsts, key=len)
-        shared = self._store_prefix(commonprefix([prompt[:-1] for prompt in distinct]))
+    def forget(self) -> None:
+        """Call it when the model's weights change."""
+        self.prefix, self.kept = [], {}
+
+    def fill(self, prompts: Sequence[Sequence[int]], first_slot: int, keep: bool = False) -> list[int]:
+        """Store all but the last token of each prompt. Returns the prompts' indices in the order of slots.
+
+        With `keep`, copies are put aside: a stopping rule asks for a question's samples a few at a time.
+        """
+        keys = list(map(tuple, prompts))
+        distinct = sorted((key for key in dict.fromkeys(keys) if key not in self.kept), key=len)
         slots = {prompt: first_slot + offset for offset, prompt in enumerate(distinct)}
-        for slot in slots.values():
-            self.cache.move(self.spare, slot, shared)
-        self._run([prompt[shared:-1] for prompt in distinct], shared, first_slot)
-        order = [firsts[prompt] for prompt in distinct]
-        for index in sorted(set(range(len(prompts))) - set(order)):
-            self.cache.move(slots[tuple(prompts[index])], first_slot + len(order), len(prompts[index]) - 1)
+        if distinct:
+            shared = self._store_prefix(commonprefix([prompt[:-1] for prompt in distinct]))
+            for slot in slots.values():
+                self.cache.move(self.spare, slot, shared)
+            self._run([prompt[shared:-1] for prompt in distinct], shared, first_slot)
+        order = [keys.index(prompt) for prompt in distinct]
+        for index in sorted(set(range(len(keys))) - set(order)):
+            key, slot = keys[index], first_slot + len(order)
+            if key in slots:
+                self.cache.move(slots[key], slot, len(key) - 1)
+            else:
+                self.kept[key] = self.kept.pop(key)
+                self.cache.copy_in(slot, self.kept[key])
             order.append(index)
+        if keep:
+            self._keep(slots)
         return order
+
+    def _keep(self, slots: dict[tuple[int, ...], int]) -> None:
+        room = KEPT_SHARE * self.cache.slots * self.cache.capacity
+        for prompt, slot in slots.items():
+            while self.kept and sum(map(len, self.kept)) + len(prompt) > room:
+                del self.kept[next(iter(self.kept))]
+            if 1 < len(prompt) <= room:
+                self.kept[prompt] = self.cache.copy_out(slot, len(prompt) - 1)
 
     def _store_prefix(self, prefix: Any) -> int:
         kept = len(commonprefix([tuple(self.prefix), prefix]))

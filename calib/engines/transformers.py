@@ -121,14 +121,14 @@ class TransformersEngine(LocalEngine):
         if longest > cache.capacity or slots > cache.slots:
             self.prefiller = Prefiller(self.model, SlotCache(slots, capacity))
         if self.queue[0].request.use_adapter != self.use_adapter:
-            self.use_adapter, self.prefiller.prefix = not self.use_adapter, []
+            self.use_adapter = not self.use_adapter
+            self.prefiller.forget()
 
     def _admit(self) -> None:
         cache = self.prefiller.cache
         free = cache.slots - 1 - len(self.rows)
-        if free < min(
-            len(self.queue), cache.slots // 4
-        ):  # a pass for one or two prompts costs as much as a step
+        # A pass for one or two prompts costs as much as a step.
+        if free < min(len(self.queue), cache.slots // 4):
             return
         # Stopping at the first that does not fit lets the batch drain, so that it is not kept waiting.
         traces = list(
@@ -141,7 +141,8 @@ class TransformersEngine(LocalEngine):
         )
         if traces:
             del self.queue[: len(traces)]
-            order = self.prefiller.fill([trace.prompt for trace in traces], len(self.rows))
+            sampled = any(trace.request.sampling.temperature for trace in traces)
+            order = self.prefiller.fill([trace.prompt for trace in traces], len(self.rows), keep=sampled)
             self.rows += [Row(traces[index], random.Random(traces[index].request.seed)) for index in order]
 
     def _decode(self) -> None:

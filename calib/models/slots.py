@@ -5,6 +5,7 @@ Rejected tokens therefore need no rollback: they are masked until they are overw
 """
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -58,6 +59,13 @@ class SlotCache(Cache):
             for buffer, new in zip(self.buffers[layer_idx], (keys, values), strict=True)
         )
         return all_keys, all_values
+
+    def copy_out(self, slot: int, length: int) -> list[Tensor]:
+        return [buffer[slot, :, :length].clone() for pair in self.buffers.values() for buffer in pair]
+
+    def copy_in(self, slot: int, copies: list[Tensor]) -> None:
+        for buffer, copy in zip(chain(*self.buffers.values()), copies, strict=True):
+            buffer[slot, :, : copy.shape[1]] = copy
 
     def move(self, source: int, target: int, length: int) -> None:
         for buffers in self.buffers.values():

@@ -52,10 +52,10 @@ def render(chart: Chart, kinds: Sequence[str], styles: dict[str, int] | None = N
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser draws SVG text in its own fonts
         figure = _draw(chart, {} if styles is None else styles)
-        for kind in kinds:
-            # Outlines in PDF: publishers refuse Type 3 fonts, and embedding others takes longer than drawing.
-            for text in figure.findobj(Text):
-                text.set_path_effects([Normal()] if kind == "pdf" else [])
+        for kind in sorted(kinds, key="pdf".__eq__):
+            # PDF is last, in outlines: publishers refuse Type 3 fonts, and embedding others is slow.
+            for text in figure.findobj(Text) if kind == "pdf" else ():
+                text.set_path_effects([Normal()])
             image = io.BytesIO()
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
             figure.savefig(image, format=kind, dpi=160, metadata=undated)

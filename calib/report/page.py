@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from importlib import import_module
 from itertools import count, groupby
 from typing import Any
 
@@ -45,6 +46,12 @@ def write_report(
     )
     (folder / "report.html").write_bytes(html.encode())
     return folder / "report.html"
+
+
+def prepare_drawing() -> None:
+    """Load what draws figures, for a caller that has idle time before `write_report`."""
+    for module in ("calib.report.figures", "matplotlib.backends.backend_pdf"):
+        import_module(module)
 
 
 def read_report(folder: Location | str) -> tuple[str, list[Section]]:

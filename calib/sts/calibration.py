@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,10 @@ def sigmoid(x: Floats) -> Floats:
 
 def survival(confidence: Floats) -> Floats:
     """The chance that a token and all before it are accepted: [position, record]."""
-    return np.cumprod(confidence, axis=0).clip(CLAMP, 1 - CLAMP)
+    chances = np.array(confidence, np.float64)
+    for earlier, later in pairwise(chances):  # several times as fast as cumprod down the columns
+        later *= earlier
+    return chances.clip(CLAMP, 1 - CLAMP, out=chances)
 
 
 def cut_lengths(confidence: Floats, threshold: float) -> Ints:

@@ -1,6 +1,7 @@
 """Raw, temperature-scaled and bias-fitted confidences side by side, on one set of unseen records."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -64,10 +65,9 @@ def cross_validate(records: Records, like: Fit) -> dict[str, Floats]:
 def compare(
     records: Records, confidences: Mapping[str, Floats], bins: int = BINS, rates: StepRates = DEFAULT_RATES
 ) -> Comparison:
-    scores = {method: score(records, confidence, bins) for method, confidence in confidences.items()}
-    return Comparison(
-        len(records),
-        scores,
-        {method: change(scores["raw"], each) for method, each in scores.items() if method != "raw"},
-        {method: replay(records, confidence, rates) for method, confidence in confidences.items()},
-    )
+    with ThreadPoolExecutor() as pool:
+        scoring = pool.map(lambda confidence: score(records, confidence, bins), confidences.values())
+        replaying = pool.map(lambda confidence: replay(records, confidence, rates), confidences.values())
+    scores = dict(zip(confidences, scoring, strict=True))
+    changes = {method: change(scores["raw"], each) for method, each in scores.items() if method != "raw"}
+    return Comparison(len(records), scores, changes, dict(zip(confidences, replaying, strict=True)))

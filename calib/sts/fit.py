@@ -87,6 +87,13 @@ def score_slice(
     return _score(records, len(settled), earlier, candidates, bins)
 
 
+def score_trial(config: dict[str, Any], shared: tuple[Records, int]) -> dict[str, Any]:
+    """`score_slice` for a worker that holds the records and the number of bins."""
+    records, bins = shared
+    curve = score_slice(records, config["settled"], config["candidates"], bins)
+    return {"curve": curve, "ece": curve.min(), "temperature": config["candidates"][curve.argmin()]}
+
+
 def fit_temperatures(records: Records, grid: Grid | None = None, bins: int = BINS) -> Fit:
     fit, earlier = Fit(grid or Grid(), bins), np.ones(len(records))
     slices = fit.grid.slices(os.cpu_count() or 1)

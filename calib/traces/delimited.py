@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from statistics import median_high
 
+import clevercsv
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +15,7 @@ from calib.storage import Location
 from calib.traces.records import Batch
 
 SAMPLE_LINES = 200
+DIALECT_CHARACTERS = 16_384
 MAX_CELL_CHARACTERS = 16 << 20
 
 
@@ -21,14 +23,16 @@ def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes
     """Columns of text. Titles, comments, blank rows and repeated headers are skipped."""
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     sample = list(islice(lines, SAMPLE_LINES))
+    dialect = clevercsv.Detector().detect("".join(sample)[:DIALECT_CHARACTERS], delimiters=list(",;\t|"))
+    delimiter = getattr(dialect, "delimiter", "") or ","
     try:
-        layouts = {delimiter: _layout(sample, delimiter) for delimiter in ",;\t|"}
+        titles, width = _find_header(list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True)))
     except csv.Error as error:
         raise InputError(f"Cannot read {source} as CSV: {error}.") from None
-    delimiter = max(layouts, key=lambda candidate: layouts[candidate][:2])
+    delimiter = delimiter if width > 1 else ","  # under one heading, a semicolon is part of the text
     reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = next(islice(reader, layouts[delimiter][2], None), [])
+        header = next(islice(reader, titles, None), [])
         names, width = _names(header, source), len(header)
         cells: list[str] = []  # row after row: a list for each would keep the garbage collector busy
         size = 0
@@ -56,21 +60,18 @@ def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes
         ) from None
 
 
-def _layout(sample: list[str], delimiter: str) -> tuple[int, int, int]:
-    """With this delimiter: how many rows fit the header, its width, and how many rows precede it."""
-    rows = list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
+def _find_header(rows: list[list[str]]) -> tuple[int, int]:
+    """How many rows precede the header, and its width."""
     # How far a row's last filled cell lies. That of a title is short, even when it is padded.
     reach = [max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
     if not any(reach):
-        return 0, 0, 0
+        return 0, 0
     usual = median_high(cells for cells in reach if cells)
     start = next(i for i, cells in enumerate(reach) if cells >= usual)
     # Rows with numbers are data: the header is the row before, and they have too many cells.
     if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
         start = max((i for i in range(start) if reach[i] > 1), default=start)
-    width = reach[start]
-    fitting = sum(len(rows[i]) > 1 and 0 < reach[i] <= width for i in range(start, len(rows)))
-    return (fitting if width > 1 else 0), width, start
+    return start, reach[start]
 
 
 def _names(header: list[str], source: Location) -> list[str]:

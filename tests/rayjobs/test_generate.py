@@ -133,7 +133,8 @@ def test_workers_that_never_come_end_the_wait(cli, tiny_model, sums, tmp_path, m
     assert result.status == 1 and "did not provide" in result.err
 
 
-def test_grade_keeps_other_columns_and_a_tower_of_powers_costs_one_time_out(cli, traces, tmp_path):
+@pytest.mark.parametrize("where", [(), ("--workers", 1)], ids=["driver", "actor"])
+def test_grade_keeps_other_columns_and_a_tower_of_powers_costs_one_time_out(cli, traces, tmp_path, where):
     responses = [
         "So \\boxed{\\frac{1}{2}}",
         "\\boxed{9^{9^{9^9}}}",
@@ -153,7 +154,8 @@ def test_grade_keeps_other_columns_and_a_tower_of_powers_costs_one_time_out(cli,
         "--max-failed",
         0.5,
     ]
-    assert cli(*command, "--out", tmp_path / "run").status == 0
+    result = cli(*command, *where, "--out", tmp_path / "run")
+    assert result.status == 0 and ("Grade: up to 1" in result.err) == bool(where)
     rows = traces(tmp_path / "run")
     assert [row["correct"] for row in rows] == [True, None, None, False, False]
     assert [row["ticket"] for row in rows] == ["000", "001", "002", "003", "004"]

@@ -1,4 +1,5 @@
 import os
+import time
 
 import numpy as np
 import pytest
@@ -42,6 +43,20 @@ def test_a_failed_trial_raises_and_a_rerun_finishes_only_what_is_missing(ray_ses
     assert len({one["pid"] for one in metrics[:4]}) == 1
     assert not any(one["copied"] for one in metrics)
     assert len({file.parent for file in tmp_path.glob("tune/trial_*/events.out.tfevents*")}) == 5
+
+
+def test_every_actor_serves_every_round(ray_session, tmp_path):
+    def trial(config, folder):
+        (folder / f"{config['round']}-{config['x']}").touch()
+        while len(list(folder.glob(f"{config['round']}-*"))) < 2:  # so that a round takes two actors
+            time.sleep(0.01)
+        return {"pid": os.getpid()}
+
+    def three_rounds(results):
+        return [{"round": len(results) // 2, "x": x} for x in range(2) if len(results) < 6]
+
+    results = run_trials(Location.of(tmp_path / "tune"), trial, tmp_path, three_rounds, total=6, workers=2)
+    assert len({metrics["pid"] for _, metrics in results}) == 2
 
 
 @pytest.mark.parametrize("holds_cpu", [True, False])

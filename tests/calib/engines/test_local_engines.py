@@ -118,6 +118,27 @@ def test_uneven_requests_from_many_threads_give_the_model_s_own_tokens_and_confi
             assert (expected.amax(-1) - expected[range(len(tokens)), tokens]).max() <= MARGIN
 
 
+def test_a_prompt_that_is_sampled_again_is_not_run_again(tiny_model, tiny_adapter):
+    engine = start_engine(EngineConfig(tiny_model, "transformers", tiny_adapter))
+    widths = []
+    engine.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: widths.append(ids[0].shape[1])
+    )
+
+    def sample(text, **options):
+        widths.clear()
+        (done,) = generate(engine, [ask(text, Sampling(8, 1.0, token_confidence=True), **options)])
+        return done.token_confidence, max(widths)
+
+    first, _ = sample("one question")
+    sample("another")
+    again, widest = sample("one question")
+    adapted, widest_adapted = sample("one question", use_adapter=True)
+    engine.close()
+    assert np.array_equal(first, again) and widest == 1
+    assert not np.array_equal(first, adapted) and widest_adapted > 1
+
+
 def test_a_seed_decides_a_sample(on_engine):
     texts = [on_engine(generate, [ask("hot", Sampling(12, 1.0), seed=seed)])[0].text for seed in (1, 2, 1)]
     assert texts[0] == texts[2] != texts[1]

@@ -71,6 +71,11 @@ def test_one_column_is_not_split_at_the_punctuation_of_its_text(tmp_path):
     assert read_table(source).to_pydict() == {"question": questions}
 
 
+def test_commas_in_headings_and_numbers_do_not_hide_the_semicolons(tmp_path):
+    source = write(tmp_path, "excel.csv", "Confidence, %;Correct\n90,5;1\n85,0;0\n")
+    assert read_table(source).to_pydict() == {"Confidence, %": ["90,5", "85,0"], "Correct": ["1", "0"]}
+
+
 BROKEN = {
     "cells.csv": (CLEAN + "a,b,0,9\n", "line 5: 4 cells under a header of 3"),
     "decimal-commas.csv": ("confidence,correct\n0,9,1\n0,8,0\n", "line 2: 3 cells under a header of 2"),
