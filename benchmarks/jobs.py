@@ -1,6 +1,7 @@
 """Every job on a small and a large input, from the command line and from Python.
 
-The model has four layers of 64, so that the job's own cost shows. `python -m benchmarks.jobs JOB...` runs some.
+The model has four layers of 64, so that the job's own cost shows. For some jobs alone:
+`python -m benchmarks.jobs JOB...`
 """
 
 import io

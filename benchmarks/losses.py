@@ -1,6 +1,6 @@
 """The default loss against the paper's, over several seeds, on answers that `calib generate` has graded.
 
-    python -m benchmarks.losses TRAIN TEST OUT [--losses annealed brier] [--seeds 0 1 2]
+    python -m benchmarks.losses TRAIN TEST OUT [--losses anchored brier] [--seeds 0 1 2] [--model M]
 
 Each run is `calib train`'s loop with its default settings, and takes minutes, so this is not among the topics
 of `python -m benchmarks`. Finished runs are kept in OUT, and several processes may fill it side by side.
@@ -46,8 +46,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("train", "test", "out"):
         parser.add_argument(name)
-    parser.add_argument("--losses", nargs="+", default=["annealed", "brier"])
+    parser.add_argument("--losses", nargs="+", default=[Plan.loss, "brier"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--lora-targets", nargs="+", default=Plan.lora_targets)
     arguments = parser.parse_args()
     os.environ["LOCAL_RANK"] = "0"
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
@@ -55,7 +57,8 @@ def main() -> None:
         runs = {seed: Location.of(arguments.out) / f"{loss}-{seed}" for seed in arguments.seeds}
         for seed, out in runs.items():
             if not (out / "metrics.json").exists():
-                train_and_test(Plan(MODEL, loss=loss, seed=seed), arguments.train, arguments.test, out)
+                plan = Plan(arguments.model, loss=loss, seed=seed, lora_targets=tuple(arguments.lora_targets))
+                train_and_test(plan, arguments.train, arguments.test, out)
         results = [(out / "metrics.json").read_json() for out in runs.values()]
         for name in results[0]:
             values = [result[name] for result in results]

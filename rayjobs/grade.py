@@ -1,6 +1,6 @@
 """`grade`: existing responses stream through grading actors into traces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,15 +14,15 @@ from rayjobs.engines import MOST_ROWS_A_TASK
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
 from rayjobs.settings.grade import GradeSettings
-from rayjobs.stage import missing_tasks, run_on_driver, run_stage
+from rayjobs.stage import missing_tasks, remembered, run_on_driver, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
-ROWS_A_TASK = 512
 MOST_ROWS_ON_DRIVER = 5000
 
 
 def run(settings: GradeSettings) -> Outcome:
+    @remembered
     def batches() -> Iterator[pa.Table]:
         return iter_traces(
             settings.inputs,
@@ -42,7 +42,7 @@ def run(settings: GradeSettings) -> Outcome:
 
     with open_folder(settings, grading.resolved) as folder:
         store = TraceStore(folder.location, (*KEY, "scorer"), ("question", "gold", "response", "grader"))
-        size = MOST_ROWS_A_TASK if grading.judge else ROWS_A_TASK
+        size = MOST_ROWS_A_TASK if grading.judge else min(max(count // 64, 512), 8192)
         workers = settings.grader_workers or settings.workers
         tasks, total = missing_tasks(store, rows, size), store.check(rows())
         if grading.judge or workers or total > MOST_ROWS_ON_DRIVER:
@@ -54,7 +54,7 @@ def run(settings: GradeSettings) -> Outcome:
         return finish_traces(folder, store, settings.max_failed, "Graded answers")
 
 
-def _graders(batches: Iterator[pa.Table], settings: GradeSettings) -> tuple[dict[str, str], int]:
+def _graders(batches: Iterable[pa.Table], settings: GradeSettings) -> tuple[dict[str, str], int]:
     """Each data set's grader (the setting, else its rows' own, else by its gold), and the row count."""
     graders: dict[str, str] = {}
     count = 0

@@ -1,7 +1,9 @@
 """`score`: answers that already exist stream through model actors, which give each a confidence."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import partial
+
+import pyarrow as pa
 
 from calib.engines.protocol import EngineConfig
 from calib.errors import InputError
@@ -14,7 +16,7 @@ from rayjobs.pipeline import Step
 from rayjobs.prompting import elicitation_of
 from rayjobs.resources import requested
 from rayjobs.settings.score import ScoreSettings
-from rayjobs.stage import missing_tasks, run_stage
+from rayjobs.stage import missing_tasks, remembered, run_stage
 from rayjobs.store import TraceStore
 from rayjobs.traces_summary import finish_traces
 
@@ -22,14 +24,16 @@ ROWS_A_TASK = 128
 
 
 def run(settings: ScoreSettings) -> Outcome:
-    rows = partial(
-        iter_traces,
-        settings.inputs,
-        required=["question", "response"],
-        rename=settings.column,
-        confidence_scale=settings.confidence_scale,
-        apart=(),
-    )
+    @remembered
+    def rows() -> Iterator[pa.Table]:
+        return iter_traces(
+            settings.inputs,
+            required=["question", "response"],
+            rename=settings.column,
+            confidence_scale=settings.confidence_scale,
+            apart=(),
+        )
+
     count = sum(map(len, rows()))
     if settings.base_url:
         raise InputError("score reads the logits of a model that it loads itself. Leave out --base-url.")

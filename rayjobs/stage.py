@@ -18,6 +18,24 @@ from rayjobs.scheduling import await_workers, has_node_for
 from rayjobs.store import TraceStore
 
 SAVE_EVERY_SECONDS = float(os.environ.get("CALIB_SAVE_SECONDS", 30))
+MOST_KEPT_BYTES = 128 << 20
+
+
+def remembered(batches: Batches) -> Batches:
+    """The same batches, made only once if they are small enough to keep."""
+    kept: list[pa.Table] | None = None
+
+    def make() -> Iterator[pa.Table]:
+        nonlocal kept
+        made, size = [], 0
+        for batch in batches():
+            made.append(batch)
+            if (size := size + batch.nbytes) > MOST_KEPT_BYTES:
+                made.clear()
+            yield batch
+        kept = made if size <= MOST_KEPT_BYTES else None
+
+    return lambda: make() if kept is None else kept
 
 
 def missing_tasks(store: TraceStore, rows: Batches, rows_per_task: int) -> Batches:
@@ -38,7 +56,8 @@ def run_stage(
     With no task to begin with, Ray is not started.
     `steps` is called once Ray is connected, since pools are sized from the cluster.
     """
-    if not (count := sum(1 for _ in tasks())):
+    pending = remembered(tasks)
+    if not (count := sum(1 for _ in pending())):
         return {}
     store.mark_unfinished()
     began, first_task = time.monotonic(), math.inf
@@ -49,7 +68,7 @@ def run_stage(
 
             def collect() -> None:
                 nonlocal first_task
-                for rows, busy_seconds in stream(tasks, count, chain):
+                for rows, busy_seconds in stream(pending, count, chain):
                     first_task = min(first_task, time.monotonic() - busy_seconds)
                     advance(store.add(rows))
 
@@ -64,7 +83,8 @@ def run_stage(
                     loss = error
                 if len(store) == before:
                     raise JobError(f"{chain[0].name} made no progress; its workers keep dying: {loss}")
-                if count := sum(1 for _ in tasks()):
+                pending = remembered(tasks)
+                if count := sum(1 for _ in pending()):
                     say("Workers were lost. Starting them again for the rows that are missing.")
         return {"startup_seconds": first_task - began, "working_seconds": time.monotonic() - first_task}
 

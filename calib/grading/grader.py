@@ -1,9 +1,11 @@
 """Batches of traces in; the same traces with `answer`, `correct` and `status` out."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine
 from calib.errors import InputError
@@ -12,6 +14,7 @@ from calib.grading.equivalence import equivalent
 from calib.grading.extraction import final_text, last_box, read_answer, trace_answer
 from calib.grading.judge import MAX_TOKENS, Case, Judge
 from calib.grading.short import matches_short
+from calib.traces.cells import MISSING
 from calib.traces.schema import NOT_GENERATED, Status, with_columns
 
 GRADERS = ("math", "short", "yesno", "choice", "judge")
@@ -68,6 +71,8 @@ class Grader:
 
     def grade(self, table: pa.Table) -> pa.Table:
         rows = _rows(table)
+        if self.name == "math":
+            rows = [row._replace(gold=None) if _is_placeholder(row.golds) else row for row in rows]
         answers = [row.answer if row.status in NOT_GENERATED else self._answer(row) for row in rows]
         gradable = {
             index: (row, answer)
@@ -122,6 +127,8 @@ def kept_verdicts(judged: pa.Table) -> dict[str, bool]:
 
 def check_gold(table: pa.Table, grader: str, source: str) -> None:
     """Refuse gold answers that this grader could never compare, before any work starts."""
+    if grader == "math" and "gold" in table.column_names:
+        _check_separators(pc.unique(pc.list_flatten(table["gold"])).drop_null().to_pylist(), source)
     if grader in ("yesno", "choice"):
         for row in _rows(table.select([name for name in ("question", "gold") if name in table.column_names])):
             if row.golds and not any(read_answer(gold, grader, row.question or "") for gold in row.golds):
@@ -130,6 +137,22 @@ def check_gold(table: pa.Table, grader: str, source: str) -> None:
                     f"{source}: the gold answer {row.golds[0]!r:.60} is not {expected}. "
                     "Correct it, or choose another --grader."
                 )
+
+
+def _check_separators(golds: list[str], source: str) -> None:
+    """In a sheet with decimal commas, `1.250` may be 1250."""
+    grouped = [gold for gold in golds if re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", gold)]
+    comma = next((gold for gold in golds if re.fullmatch(r"-?\d+,\d\d?", gold)), None)
+    if grouped and comma and len(grouped) == sum("." in gold or "\\" in gold for gold in golds):
+        raise InputError(
+            f"{source}: beside the gold answer {comma!r}, the point in {grouped[0]!r} may separate "
+            "thousands. Save the numbers without thousands separators, or all with decimal points."
+        )
+
+
+def _is_placeholder(golds: tuple[str, ...]) -> bool:
+    """What tables hold in place of a number. "None" can be a problem's answer."""
+    return len(golds) == 1 and golds[0].lower() in MISSING and golds[0].lower() != "none"
 
 
 def _rows(table: pa.Table) -> list[Row]:

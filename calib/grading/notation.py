@@ -2,13 +2,18 @@
 
 import re
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it)|boldsymbol)\s*"
-_REWRITES = [
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+_REWRITES: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\u2212", "-"),
+        (
+            r"^-?[1-9]\d{0,2}(?:\s\d{3})+(?:[.,]\d+)?$",
+            lambda grouped: "".join(grouped[0].split()).replace(",", "."),
+        ),
         (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,)(?=\d{3}(?!\d))", ""),
         (r"\\(?:left|right|displaystyle|q?quad)(?![a-zA-Z])|(?<!\\)\\[!,;: ()\[\]]|~", " "),
         (r"\\?[$€£¥]|^\*\*|\*\*\.?$", ""),
@@ -53,7 +58,7 @@ class Number(NamedTuple):
 
 def bare(answer: str) -> str:
     """The answer without delimiters, spacing commands, currency and degree signs."""
-    answer = answer.strip()
+    answer = answer.strip().translate(_FULL_WIDTH)
     for pattern, replacement in _REWRITES:
         answer = pattern.sub(replacement, answer)
     return " ".join(answer.split()).rstrip(". ")

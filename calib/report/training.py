@@ -60,7 +60,9 @@ def _finding(run: dict[str, Any], readout: str) -> str:
 def _loss_chart(steps: list[dict[str, float]]) -> Chart:
     spans = np.array_split([(step["step"], step["loss"]) for step in steps], min(CURVE_POINTS, len(steps)))
     curve = Series("loss", [span[-1, 0] for span in spans], [span[:, 1].mean() for span in spans])
-    caption = "Means of neighbouring steps. The annealed loss gains a term as it goes, so it need not fall."
+    caption = (
+        "Means of neighbouring steps. The anchored and annealed losses gain a term, so they need not fall."
+    )
     return Chart("training_loss", "Training loss", "Step", "Loss", [curve], caption)
 
 

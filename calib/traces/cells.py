@@ -16,6 +16,7 @@ from calib.traces.schema import SCHEMA
 MAX_TRACE_TOKENS = 2_000_000
 
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 VERDICTS = dict.fromkeys(
     ("true", "t", "yes", "y", "1", "1.0", "1,0", "correct", "right"), True
 ) | dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "incorrect", "wrong"), False)
@@ -112,14 +113,15 @@ def _golds(column: pa.Array) -> pa.Array:
     kind = TYPES["gold"]
     if pa.types.is_nested(column.type):
         return _cast(column, kind)
-    return pa.array([_gold(text) for text in labels(column).to_pylist()], kind)
+    encoded = labels(column).dictionary_encode()
+    return pa.array(map(_gold, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
 
 
-def _gold(text: str | None) -> list[str] | None:
-    if text is None or text == "[]":
+def _gold(text: str) -> list[str] | None:
+    if text == "[]" or text in SPREADSHEET_ERRORS:
         return None
     # Only quoted items make a list: [0, 1] is an answer, an interval.
-    if re.match(r"""\[\s*["']""", text):
+    if text[0] == "[" and re.match(r"""\[\s*["']""", text):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, RecursionError):
                 # numpy prints ['a' 'b'], which Python would read as one answer, 'ab'.

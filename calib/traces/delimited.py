@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from statistics import median_high
 
-import clevercsv
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,9 +20,12 @@ MAX_CELL_CHARACTERS = 16 << 20
 
 def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Batch]:
     """Columns of text. Titles, comments, blank rows and repeated headers are skipped."""
+    import clevercsv
+
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     sample = list(islice(lines, SAMPLE_LINES))
-    dialect = clevercsv.Detector().detect("".join(sample)[:DIALECT_CHARACTERS], delimiters=list(",;\t|"))
+    head = "".join(sample)[:DIALECT_CHARACTERS].replace("\0", "")
+    dialect = clevercsv.Detector().detect(head, delimiters=list(",;\t|"))
     delimiter = getattr(dialect, "delimiter", "") or ","
     try:
         titles, width = _find_header(list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True)))

@@ -12,6 +12,8 @@ from calib.verbal.plan import LossName
 from calib.verbal.rows import TrainingRow
 from calib.verbal.scale import Scale
 
+FINAL_PULL = 0.1
+
 
 def brier(level_logits: torch.Tensor, s: torch.Tensor, y: torch.Tensor, spread: float = 1.0) -> torch.Tensor:
     """(mean of q - y)^2 + spread * variance of q, for each row. At 1 it is sum_i q_i * (y - s_i)^2."""
@@ -19,6 +21,18 @@ def brier(level_logits: torch.Tensor, s: torch.Tensor, y: torch.Tensor, spread: 
     mean = q @ s
     variance = (q * (s - mean[:, None]) ** 2).sum(dim=-1)
     return (mean - y) ** 2 + spread * variance
+
+
+def anchored(level_logits: torch.Tensor, s: torch.Tensor, y: torch.Tensor, pull: float) -> torch.Tensor:
+    """The log loss of q's mean, and a pull of q onto the two levels around that mean.
+
+    Penalising the variance also drags the mean towards 0 or 1. This target has q's own mean, so it does not.
+    """
+    log_q = level_logits.log_softmax(dim=-1)
+    log_loss = -(log_q + torch.where(y[:, None] > 0, s, 1 - s).log()).logsumexp(dim=-1)
+    mean = log_q.detach().exp() @ s
+    around_mean = (1 - (s - mean[:, None]).abs() / (s[1] - s[0])).clamp(min=0)
+    return log_loss - pull * (around_mean * log_q).sum(dim=-1)
 
 
 def sot(level_logprobs: torch.Tensor, s: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -62,5 +76,7 @@ class Objective:
         y = levels.new_tensor([row.correct for row in rows])
         if self.loss == "sot":
             return sot(levels, s, y).sum()
+        if self.loss == "anchored":
+            return anchored(levels, s, y, FINAL_PULL * progress**2).sum()
         # At full weight from the start, the variance collapses q onto a few levels before it has learnt much.
         return brier(levels, s, y, progress**2 if self.loss == "annealed" else 1.0).sum()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from calib.errors import JobError
 
-LossName = Literal["annealed", "brier", "sot"]
+LossName = Literal["anchored", "annealed", "brier", "sot"]
 Schedule = Literal["cooldown", "epoch-decay", "constant"]
 Precision = Literal["auto", "bf16", "fp32"]
 Quantization = Literal["none", "4bit", "8bit"]
@@ -28,7 +28,7 @@ class Plan:
     model: str
     adapter: str | None = None
     trust_remote_code: bool = False
-    loss: LossName = "annealed"
+    loss: LossName = "anchored"
     consistency: bool = False
     epochs: int = 2
     batch_size: int = 16

@@ -55,11 +55,13 @@ def replay(
 ) -> Replay:
     """A run with a smaller budget is the start of one with a larger, so one run serves every budget."""
     traces = _Traces(poll)
-    results = np.empty((3, len(budgets), len(orders), len(poll.question_ids)))
-    for repeat, order in enumerate(orders):
-        for question, rows in enumerate(np.split(order, poll.starts[1:])):
-            states = traces.run(make_rule(min(budgets[-1], rows.size)), rows.tolist(), budgets)
-            results[:, :, repeat, question] = np.transpose(list(states))
+    states = [
+        state
+        for order in map(np.ndarray.tolist, orders)
+        for start, size in zip(poll.starts.tolist(), poll.sizes.tolist(), strict=True)
+        for state in traces.run(make_rule(min(budgets[-1], size)), order[start : start + size], budgets)
+    ]
+    results = np.array(states, float).reshape(len(orders), -1, len(budgets), 3).transpose(3, 2, 0, 1)
     winners = results[0].astype(np.int64)
     correct = np.where(winners < 0, poll.verdict_without_winner(needs), np.append(poll.verdict, 0)[winners])
     return Replay(list(budgets), correct, samples=results[1], tokens=results[2])

@@ -38,7 +38,10 @@ class TrainSettings(ClusterSettings):
     template_args: Arguments = Field(
         {}, description="Chat template arguments, such as enable_thinking=false."
     )
-    loss: LossName = Field(Plan.loss, description="brier and sot are the paper's; annealed ends as brier.")
+    loss: LossName = Field(
+        Plan.loss,
+        description="brier and sot are the paper's; annealed ends as brier; anchored best fits the mean.",
+    )
     consistency: bool = Field(Plan.consistency, description="Add next-token cross-entropy on the response.")
     epochs: int = Field(Plan.epochs, ge=1, le=1000, description="Passes over the training rows.")
     batch_size: int = Field(Plan.batch_size, ge=1, description="Rows an update, over all workers together.")

@@ -17,7 +17,7 @@ from calib.errors import EngineDied, JobError
 from calib.storage import Location
 from rayjobs.pipeline import Step
 from rayjobs.resources import Pool
-from rayjobs.stage import _supervise, missing_tasks, run_stage
+from rayjobs.stage import _supervise, missing_tasks, remembered, run_stage
 from rayjobs.store import TraceStore
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -32,6 +32,16 @@ def stage(tmp_path, *workers):
     steps = [Step(f"Step{n}", partial(lambda w: w, worker), Pool(1), 3) for n, worker in enumerate(workers)]
     run_stage(store, missing_tasks(store, lambda: [ROWS], 5), lambda: steps, len(ROWS), 1)
     return store.read().to_pylist()
+
+
+@pytest.mark.parametrize(("room", "reads"), [(2 * ROWS.nbytes, 2), (ROWS.nbytes, 4)])
+def test_an_input_is_read_once_if_it_can_be_kept(monkeypatch, room, reads):
+    monkeypatch.setattr("rayjobs.stage.MOST_KEPT_BYTES", room)
+    made = []
+    batches = remembered(lambda: made.append(None) or [ROWS, ROWS])
+    next(iter(batches()))  # a walk that stops early keeps nothing
+    assert [list(batches()) for _ in range(3)] == [[ROWS, ROWS]] * 3
+    assert len(made) == reads
 
 
 def test_an_actor_killed_in_mid_task_loses_and_doubles_nothing(tmp_path):

@@ -53,6 +53,24 @@ def test_closed_answers_take_gold_in_any_spelling():
     assert grade(Grader("choice"), row) == [("B", True, "ok")]
 
 
+@pytest.mark.parametrize(
+    ("gold", "outcome"),
+    [
+        *((spelling, (True, "ok")) for spelling in ("1 250", "1\u202f250,0", "\uff11\uff12\uff15\uff10")),
+        *((placeholder, (None, "no_gold")) for placeholder in ("NaN", "n/a", "-")),
+        ("None", (False, "ok")),
+    ],
+)
+def test_numeric_gold_as_spreadsheets_save_it(gold, outcome):
+    assert grade(Grader("math"), {"gold": [gold], "response": "Answer: 1250"}) == [("1250", *outcome)]
+
+
+def test_a_point_that_may_separate_thousands_is_refused():
+    with pytest.raises(InputError, match=r"'0,5', the point in '1\.250'"):
+        check_gold(pa.table({"gold": [["0,5"], ["1.250"], None]}), "math", "q.csv")
+    check_gold(pa.table({"gold": [["2,5"], ["1.250"], ["0.5"]]}), "math", "q.csv")
+
+
 def test_gold_that_cannot_be_compared_is_never_a_wrong_answer():
     assert grade(Grader("yesno"), {"gold": ["Paris"], "response": "No"}) == [("no", None, "grader_error")]
     with pytest.raises(InputError, match=r"q\.csv.*'Paris' is not yes or no"):

@@ -24,6 +24,7 @@ from calib.traces.cells import TYPES, BadCell, typed
         ("model", [" e\u0301 ", "é", " "], ["é", "é", None]),
         ("gold", ["007", "[0, 1]", '["a", "b"]', "['a' 'b']"], [["007"], ["[0, 1]"], ["a", "b"], ["a", "b"]]),
         ("gold", [33, None], [["33"], None]),
+        ("gold", ["#DIV/0!", "NA", None, "NA"], [None, ["NA"], None, ["NA"]]),
         ("gold", [[1, 2]], [["1", "2"]]),
         ("token_confidence", ["[1.5, 2]", "[]"], [[1.5, 2.0], []]),
     ],

@@ -100,6 +100,10 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, name):
     assert name in str(caught.value)
 
 
+def test_a_nul_in_a_cell_does_not_cost_the_file(tmp_path):
+    assert read_table(write(tmp_path, "nul.csv", "a;b\nx\0;1\n")).to_pylist() == [{"a": "x\0", "b": "1"}]
+
+
 def test_half_an_emoji_does_not_cost_the_file(tmp_path):
     assert read_table(write(tmp_path, "cut.jsonl", '{"a": "ok \\ud83d"}')).to_pylist() == [{"a": "ok ?"}]
 

@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from calib.models.packing import PackedModel
 from calib.verbal.lora import add_lora
-from calib.verbal.losses import Objective, brier
+from calib.verbal.losses import Objective, anchored, brier
 from calib.verbal.plan import Plan
 from calib.verbal.rows import TrainingRow
 from calib.verbal.scale import Scale
@@ -55,7 +55,10 @@ def by_definition(model, row, loss, consistency):
     levels, s, y = list(SCALE.token_ids), torch.arange(10) / 9, float(row.correct)
     q = logits[-1, levels].softmax(0)
     target = y * s * (2 - s) + (1 - y) * (1 - s**2)
+    below, share = divmod((q @ s).item() * 9, 1)
+    pull = (1 - share) * q[int(below)].log() + share * q[int(below) + 1].log()
     value = {
+        "anchored": -(q @ s if y else 1 - q @ s).log() - 0.1 * PROGRESS**2 * pull,
         "brier": (q * (y - s) ** 2).sum(),
         "annealed": (q @ s - y) ** 2 + PROGRESS**2 * (q @ s**2 - (q @ s) ** 2),
         "sot": -(target / target.sum() * logits[-1].log_softmax(0)[levels]).sum(),
@@ -66,7 +69,7 @@ def by_definition(model, row, loss, consistency):
 
 
 @pytest.mark.parametrize("consistency", [False, True])
-@pytest.mark.parametrize("loss", ["brier", "annealed", "sot"])
+@pytest.mark.parametrize("loss", ["anchored", "brier", "annealed", "sot"])
 def test_loss_and_gradients_are_those_of_the_plain_step(model, rows, loss, consistency):
     packed = PackedModel(model)
     assert packed.shares_prefix and packed.narrows_head
@@ -84,6 +87,21 @@ def test_annealed_ends_as_the_papers_loss(rows):
     logits = torch.randn(len(rows), 10)
     annealed, paper = (Objective(SCALE, loss).confidence(logits, rows, 1.0) for loss in ("annealed", "brier"))
     assert annealed == paper
+
+
+@pytest.mark.parametrize("levels", [10, 101])
+@pytest.mark.parametrize("rate", [0.15, 0.7])
+def test_anchored_settles_on_the_true_rate_and_states_the_nearest_level(levels, rate):
+    s, y = torch.linspace(0, 1, levels), torch.tensor([1.0, 0.0])
+    logits = torch.zeros(1, levels, requires_grad=True)
+    optimizer = torch.optim.Adam([logits], lr=0.1)
+    for step in range(1000):
+        optimizer.zero_grad()
+        losses = anchored(logits.expand(2, -1), s, y, 0.1 * (step / 1000) ** 2)
+        (rate * losses[0] + (1 - rate) * losses[1]).backward()
+        optimizer.step()
+    assert (logits.softmax(-1) @ s).item() == pytest.approx(rate, abs=0.01)
+    assert s[logits.argmax()].item() == pytest.approx(rate, abs=1 / (levels - 1))
 
 
 def test_brier_is_lowest_when_the_stated_level_is_the_true_rate():
