@@ -96,23 +96,17 @@ def _job_cost(questions: int) -> tuple[float, float]:
             for number in range(questions)
         )
         Path(folder, "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        model = sample_data() / "sts/dspark-tiny/target"
         job = [
             "generate",
             "--model",
-            str(sample_data() / "sts/dspark-tiny/target"),
+            str(model),
+            "--dataset",
+            f"{folder}/q.jsonl",
             "--engine",
             "transformers",
         ]
-        job += [
-            "--mode",
-            "reasoning",
-            "--samples",
-            "1",
-            "--max-tokens",
-            "4",
-            "--dataset",
-            f"{folder}/q.jsonl",
-        ]
+        job += ["--mode", "reasoning", "--samples", "1", "--max-tokens", "4"]
         start = time.perf_counter()
         printed = subprocess.check_output(
             [sys.executable, "-c", MEASURED_JOB, *job, "--out", f"{folder}/run"]

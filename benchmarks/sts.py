@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Figure, command, seconds
+from calib.metrics.recalibration import sigmoid
 from calib.storage import Location
-from calib.sts.calibration import CLAMP, sigmoid
+from calib.sts.calibration import CLAMP
 from calib.sts.fit import BINS, Grid, fit_temperatures
 from calib.sts.record_files import read_records, write_records
 from calib.sts.records import Records

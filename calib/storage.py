@@ -3,10 +3,12 @@
 import json
 import math
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
@@ -72,6 +74,22 @@ class Location:
             for info in found
             if info.is_file and info.path.endswith(suffix) and (hidden or not info.base_name.startswith("."))
         )
+
+    def matches(self) -> list["Location"]:
+        """Itself if it exists, else what it matches as a pattern, in which `**` is any depth of folders."""
+        if self.exists():
+            return [self]
+        if not re.search(r"[*?\[]", self.address):
+            return []
+        deep, scheme = self.name == "**", self.address.removesuffix(self.path)
+        folders = [folder for folder in self.parent.matches() if folder.is_dir()]
+        found = [
+            Location(scheme + info.path)
+            for folder in folders
+            for info in self.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=deep))
+            if fnmatchcase(info.base_name, self.name) and "/." not in info.path[len(folder.path) :]
+        ]
+        return sorted([*found, *folders] if deep else found)
 
     def open(self) -> pa.NativeFile:
         """Open for reading, with random access."""

@@ -39,6 +39,13 @@ def stream(tasks: Batches, count: int, steps: Sequence[Step]) -> Iterator[tuple[
             yield rows, _longest_busy(parcels)
 
 
+def quiet(dataset: Any) -> Any:
+    """The data set, without Ray Data's own progress bars and log."""
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    return dataset
+
+
 class _Actor:
     def __init__(self, start: Callable[[], Worker]) -> None:
         self.refusal: Exception | None = None
@@ -98,12 +105,10 @@ class _Parcels:
 def _pipeline(tasks: Batches, count: int, steps: Sequence[Step]) -> Any:
     import ray.data  # a second that a dry run or a finished one need not spend
 
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the only way to bound retries
-    dataset = ray.data.from_blocks(_Parcels(tasks))
+    dataset = quiet(ray.data.from_blocks(_Parcels(tasks)))
     context = dataset.context
     context.target_max_block_size = 1  # else a task's output is held back until it ends
-    context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # one long trace can take an hour
     # By default a pool is full at 1.75 times its concurrency, so it would give GPUs back and never regrow.
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0

@@ -1,6 +1,5 @@
 """Reading traces into polls for `vote` and `sweep`: on the driver, or through Ray Data when large."""
 
-import logging
 import pickle
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +54,7 @@ class PollSource:
     def _reduce_on_ray(self, positions: Sequence[float]) -> list[pa.Table]:
         import ray.data
 
+        from rayjobs.pipeline import quiet
         from rayjobs.resources import OFF_GPU_NODES, Pool
         from rayjobs.scheduling import await_workers
         from rayjobs.tuning import real_cores
@@ -62,9 +62,7 @@ class PollSource:
         await_workers([Pool(1)], Location.of(self.settings.folder), self.settings.wait_minutes)
         work = partial(_reduce_part, self.parts, self.options, positions, self.settings.window)
         pool = ray.data.TaskPoolStrategy(size=self.settings.workers or real_cores())
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        indices = ray.data.range(len(self.parts), override_num_blocks=len(self.parts))
-        indices.context.enable_progress_bars = indices.context.print_on_execution_start = False
+        indices = quiet(ray.data.range(len(self.parts), override_num_blocks=len(self.parts)))
         results: dict[int, list[pa.Table]] = {}
         with progress("Files", len(self.parts)) as advance:
             for row in indices.map(work, compute=pool, label_selector=OFF_GPU_NODES).iter_rows():

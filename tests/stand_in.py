@@ -61,3 +61,7 @@ def solve(body):
     """The right answer to one of the `sums` questions, in a form that both modes read."""
     found = re.search(r"What is (\d+) \+ 1", body["messages"][-1]["content"])
     return reply(f"\\boxed{{{int(found[1]) + 1}}}\nConfidence: 90%" if found else "Hello")
+
+
+def sampling_from(server, dataset):
+    return ["generate", "--model", "m", "--base-url", server.url, "--dataset", dataset, "--mode", "reasoning"]

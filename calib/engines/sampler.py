@@ -20,9 +20,15 @@ def choose_tokens(logits: Tensor, sampling: Sampling, uniform: Tensor) -> Tensor
         return logits.argmax(dim=-1)
     probabilities = (logits / sampling.temperature).softmax(dim=-1)
     if sampling.top_p == 1 and not sampling.top_k:
-        cumulative = probabilities.cumsum(dim=-1, dtype=torch.float64)
-        return _invert(cumulative, uniform * cumulative[:, -1])
+        return sample(probabilities, uniform)
     return _choose_truncated(probabilities, sampling, uniform, sampling.top_k or CANDIDATES)
+
+
+def sample(weights: Tensor, uniform: Tensor) -> Tensor:
+    """One token for each row of `weights`, which need not sum to 1."""
+    # In float32 the running sum would swallow the tail of a large vocabulary.
+    cumulative = weights.cumsum(dim=-1, dtype=torch.float64)
+    return _invert(cumulative, uniform * cumulative[:, -1])
 
 
 def _choose_truncated(probabilities: Tensor, sampling: Sampling, uniform: Tensor, count: int) -> Tensor:

@@ -17,7 +17,7 @@ from calib.engines.protocol import EngineConfig
 from calib.engines.sampler import choose_tokens, token_confidence
 from calib.errors import InputError
 from calib.models.chat import Chat
-from calib.models.loading import load_model, load_tokenizer, local_copy
+from calib.models.loading import end_tokens, load_model, load_tokenizer, local_copy
 from calib.models.packing import PackedModel
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
 
@@ -41,8 +41,7 @@ class TransformersEngine(LocalEngine):
             config.model, dtype=config.dtype, trust_remote_code=trust, **config.engine_args
         )
         tokenizer = load_tokenizer(config.model, trust_remote_code=trust)
-        ends = self.model.generation_config.eos_token_id
-        end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        ends = end_tokens(self.model, tokenizer)
         self.text_config = self.model.config.get_text_config()
         context = getattr(self.text_config, "max_position_embeddings", DEFAULT_LENGTH)
         share_key_heads(self.model)
@@ -57,7 +56,7 @@ class TransformersEngine(LocalEngine):
         self.prefiller = Prefiller(self.model, SlotCache(1, 0))
         self.use_adapter = False
         super().__init__(
-            Chat(tokenizer, config.template_args), min(config.max_length or context, context), end_tokens
+            Chat(tokenizer, config.template_args), min(config.max_length or context, context), ends
         )
 
     @torch.inference_mode()

@@ -24,10 +24,6 @@ class Interval(NamedTuple):
     low: float
     high: float
 
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
-
 
 def mean_interval(values: ArrayLike, questions: ArrayLike | None = None, seed: int = 0) -> Interval:
     """The mean and its interval. For a paired comparison, pass the differences."""

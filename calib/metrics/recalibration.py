@@ -22,7 +22,7 @@ def fit_platt(values: Floats, right: Floats, total: Floats) -> Floats:
     logit = np.log(np.maximum(values, max(lowest / 2, 1e-300)))
     logit -= np.log(np.maximum(1 - values, (1 - highest) / 2))
     slope, bias = fit_logistic(logit, right, total)
-    return _sigmoid(slope * logit + bias)
+    return sigmoid(slope * logit + bias)
 
 
 def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
@@ -33,7 +33,7 @@ def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
     features = np.stack([logit, np.ones_like(logit)])  # [2, value]
     weights = np.zeros(2)
     for _ in range(50):
-        fitted = _sigmoid(weights @ features)
+        fitted = sigmoid(weights @ features)
         hessian = (features * (total * fitted * (1 - fitted))) @ features.T
         step = np.linalg.lstsq(hessian, features @ (target - total * fitted))[0]
         weights += step
@@ -42,8 +42,9 @@ def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
     return weights
 
 
-def _sigmoid(logit: Floats) -> Floats:
-    return 1 / (1 + np.exp(-logit.clip(-700, None)))
+def sigmoid(logit: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-logit))
 
 
 def fit_isotonic(values: Floats, right: Floats, total: Floats) -> Floats:

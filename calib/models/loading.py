@@ -110,6 +110,11 @@ def load_model(
     )
 
 
+def end_tokens(model: Any, tokenizer: Any) -> set[int]:
+    ends = model.generation_config.eos_token_id
+    return {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+
 def _download_config(name: str) -> str:
     from huggingface_hub import hf_hub_download
 

@@ -7,6 +7,8 @@ on its batch.
 import torch
 from torch import Tensor
 
+from calib.engines.sampler import sample
+
 GREEDY_BELOW = 1e-5
 
 
@@ -16,14 +18,6 @@ def distribution(logits: Tensor, temperature: float) -> Tensor:
             -1, logits.argmax(-1, keepdim=True), 1.0
         )
     return (logits.float() / temperature).softmax(-1)
-
-
-def sample(weights: Tensor, uniform: Tensor) -> Tensor:
-    """One token for each row of `weights`, which need not sum to 1."""
-    # In float32 the running sum would swallow the tail of a large vocabulary.
-    running = weights.cumsum(-1, dtype=torch.float64)
-    tokens = torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)
-    return tokens[:, 0].clamp(max=weights.shape[-1] - 1)
 
 
 def verify(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calib.metrics.recalibration import fit_logistic
-from calib.sts.calibration import Calibration, sigmoid
+from calib.metrics.recalibration import fit_logistic, sigmoid
+from calib.sts.calibration import Calibration
 from calib.sts.records import Records
 
 # Two imagined records that agree with the drafter, so a position with few real ones gets no wild slope.

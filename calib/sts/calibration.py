@@ -10,6 +10,7 @@ import numpy as np
 
 from calib.errors import InputError
 from calib.metrics.calibration import Floats, Ints
+from calib.metrics.recalibration import sigmoid
 from calib.storage import Location
 
 CLAMP = 1e-8
@@ -39,11 +40,6 @@ class Calibration:
     def as_bias_file(self) -> dict[str, Any]:
         # With no `temperatures` key, an engine that has no bias term fails to load it.
         return {"format": "calib-scale-and-bias", "scales": self.scales, "biases": self.biases}
-
-
-def sigmoid(x: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
 
 
 def survival(confidence: Floats) -> Floats:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calib.engines.sampler import sample
 from calib.errors import JobError
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
-from calib.sts.acceptance import distribution, sample, verify
+from calib.sts.acceptance import distribution, verify
 from calib.sts.calibration import Calibration, cut_lengths
 from calib.sts.drafters import Drafter
 

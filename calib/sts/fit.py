@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from calib.metrics.calibration import Floats, ece
-from calib.sts.calibration import Calibration, sigmoid, survival
+from calib.metrics.recalibration import sigmoid
+from calib.sts.calibration import Calibration, survival
 from calib.sts.records import Records
 
 BINS = 20

@@ -1,13 +1,11 @@
 """Finding, reading and writing records: DeepSpec's JSONL and SGLang's .pt shards."""
 
-import glob
 import io
 import json
 import pickle
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatch
 
 import numpy as np
 import pyarrow as pa
@@ -34,9 +32,7 @@ def find_files(sources: Sequence[str]) -> list[Location]:
     """Each file once, however many of the sources name it."""
     found: list[Location] = []
     for source in sources:
-        location = Location.of(source)
-        matches = [location] if location.exists() else _glob(location)
-        if not matches:
+        if not (matches := Location.of(source).matches()):
             raise InputError(f"Nothing is at {source}. Name a records file, a folder or a glob.")
         for match in matches:
             found += _files_in(match) if match.is_dir() else [match]
@@ -70,13 +66,6 @@ def write_records(records: Records, file: Location) -> None:
                 "labels": [int(k < accepted) for k in range(length)],
             }
             stream.write(json.dumps(record).encode() + b"\n")
-
-
-def _glob(pattern: Location) -> list[Location]:
-    if pattern.is_local:
-        return [Location(path) for path in sorted(glob.glob(pattern.address, recursive=True))]
-    root = Location(re.split(r"[*?[]", pattern.address)[0]).parent
-    return [file for file in root.files(recursive=True) if fnmatch(file.address, pattern.address)]
 
 
 def _files_in(folder: Location) -> list[Location]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from calib.engines.seeds import request_seed
 from calib.models.chat import Chat
-from calib.models.loading import load_model, load_tokenizer
+from calib.models.loading import end_tokens, load_model, load_tokenizer
 from calib.sts.decoding import Answer, Decoding, SpeculativeDecoder
 from calib.sts.drafters import CausalDrafter, Drafter
 from calib.sts.dspark import DSparkDrafter
@@ -28,9 +28,7 @@ class Speculator:
             if pair.is_dspark
             else CausalDrafter(load_model(pair.draft, dtype=dtype), pair.block_size)
         )
-        ends = target.generation_config.eos_token_id
-        stop_tokens = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
-        self.decoder = SpeculativeDecoder(target, drafter, stop_tokens, decoding)
+        self.decoder = SpeculativeDecoder(target, drafter, end_tokens(target, tokenizer), decoding)
 
     def __call__(self, rows: pa.Table) -> Iterator[pa.Table]:
         """Each of `rows` with its answer, as soon as that is finished."""

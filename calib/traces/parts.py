@@ -4,9 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-
-from pyarrow import fs
 
 from calib.errors import InputError
 from calib.storage import Location
@@ -45,24 +42,9 @@ def list_parts(inputs: Sequence[str]) -> list[Part]:
 
 
 def _expand(source: str) -> list[Location]:
-    location = Location.of(source)
-    matches = [location] if location.exists() else _matching(location)
-    if not matches:
+    if not (matches := Location.of(source).matches()):
         raise InputError(f"{source} does not exist, or matches no file. Check the path.")
     return matches
-
-
-def _matching(pattern: Location) -> list[Location]:
-    """The files and folders that match, one level at a time, so that buckets work too."""
-    if not re.search(r"[*?\[]", pattern.address):
-        return [pattern] if pattern.exists() else []
-    return sorted(
-        folder / entry.base_name
-        for folder in _matching(pattern.parent)
-        if folder.is_dir()
-        for entry in folder.filesystem.get_file_info(fs.FileSelector(folder.path))
-        if fnmatchcase(entry.base_name, pattern.name) and not entry.base_name.startswith(".")
-    )
 
 
 def _parts_of(location: Location) -> list[Part]:

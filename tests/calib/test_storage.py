@@ -48,3 +48,20 @@ def test_no_module_of_calib_imports_ray():
         "assert not {'ray', 'rayjobs'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*/x.pt", ["a/x.pt"]),
+        ("**/x.pt", ["a/b/x.pt", "a/x.pt", "x.pt"]),
+        ("?.pt", ["x.pt"]),
+        ("[1].pt", ["[1].pt"]),
+        ("none/*", []),
+    ],
+)
+def test_patterns_match_a_level_at_a_time_and_skip_hidden_names(tmp_path, pattern, expected):
+    root = Location.of(tmp_path)
+    for name in ("x.pt", "[1].pt", "a/x.pt", "a/b/x.pt", ".hidden/x.pt"):
+        (root / name).write_bytes(b"")
+    assert (root / pattern).matches() == [root / name for name in expected]

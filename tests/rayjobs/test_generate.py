@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from stand_in import failure, reply, solve
+from stand_in import failure, reply, sampling_from, solve
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -35,17 +35,7 @@ def test_verbal_mode_counts_bad_rows_and_lets_the_adapter_only_score(
 
 def test_a_run_grows_and_pays_only_for_what_is_new(cli, traces, server, sums, tmp_path):
     server.answer = solve
-    command = [
-        "generate",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--dataset",
-        sums(9),
-        "--mode",
-        "reasoning",
-    ]
+    command = sampling_from(server, sums(9))
     command += ["--out", tmp_path / "run"]
     assert cli(*command, "--limit", 4, "--samples", 2).status == 0
     assert cli(*command, "--limit", 6, "--samples", 3).status == 0
@@ -59,17 +49,7 @@ def test_a_run_grows_and_pays_only_for_what_is_new(cli, traces, server, sums, tm
 
 def test_adaptive_stopping_records_what_it_saved(cli, server, sums, tmp_path):
     server.answer = solve
-    command = [
-        "generate",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--dataset",
-        sums(5),
-        "--mode",
-        "reasoning",
-    ]
+    command = sampling_from(server, sums(5))
     for _ in range(2):
         assert cli(*command, "--samples", 32, "--stop", "adaptive", "--out", tmp_path / "run").status == 0
     saved = summary(tmp_path / "run")["stopping"]

@@ -11,7 +11,7 @@ from functools import partial
 import pyarrow as pa
 import pytest
 import ray
-from stand_in import solve
+from stand_in import sampling_from, solve
 
 from calib.errors import EngineDied, JobError
 from calib.storage import Location
@@ -90,17 +90,7 @@ def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, su
         return solve(body)
 
     server.answer = answer
-    command = [
-        "generate",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--dataset",
-        sums(10),
-        "--mode",
-        "reasoning",
-    ]
+    command = sampling_from(server, sums(10))
     command = [*map(str, command), "--samples", "4", "--max-tokens", "16384", "--out", str(tmp_path / "run")]
     environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "CALIB_SAVE_SECONDS": "0.2"}
     driver = subprocess.Popen([sys.executable, "-m", "rayjobs", *command], env=os.environ | environment)

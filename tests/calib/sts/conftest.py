@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calib.sts.calibration import sigmoid
+from calib.metrics.recalibration import sigmoid
 from calib.sts.records import Records
 
 

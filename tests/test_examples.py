@@ -1,8 +1,9 @@
-"""The README's commands, run as they stand on a few questions."""
+"""The README's commands and the manual's Python, run as they stand on small inputs."""
 
 import json
 from pathlib import Path
 
+import pytest
 from commands import ROOT, blocks, calib_commands
 
 from benchmarks.sts import overconfident_records
@@ -14,7 +15,9 @@ QUICK = ["--engine", "transformers", "--max-tokens", "16"]
 CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Palau": "Ngerulmud", "Tuvalu": "Funafuti"}
 
 
-def write_inputs():
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     facts = [{"question": f"What is the capital of {land}?", "gold": city} for land, city in CAPITALS.items()]
     Path("train.jsonl").write_text("\n".join(map(json.dumps, facts)))
     Path("test.jsonl").write_text(json.dumps({"question": "What is the capital of Spain?", "gold": "Madrid"}))
@@ -23,9 +26,7 @@ def write_inputs():
         write_records(overconfident_records(500, seed), Location.of(name))
 
 
-def test_each_command_ends_in_a_report(ray_session, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_inputs()
+def test_each_command_ends_in_a_report(ray_session, cli):
     commands = list(calib_commands("".join(blocks(ROOT / "README.md", "sh"))))
     assert {job for job, *_ in commands} >= {"generate", "train", "score", "evaluate", "vote", "sts"}
     for command in commands:
@@ -33,3 +34,25 @@ def test_each_command_ends_in_a_report(ray_session, cli, tmp_path, monkeypatch):
         assert result.status == 0, (command, result.err)
         page = Path(command[command.index("--out") + 1], "report.html").read_text()
         assert f"calib {command[0]}" in page
+
+
+# The example in conftuner.md needs a vLLM server, and runs with the tests of `train`.
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("evaluation", "Threshold("),
+        ("grading", ""),
+        ("jobs", "answers 0.3"),
+        ("questions", ""),
+        ("sts", "Interval("),
+        ("voting", " q 7"),
+    ],
+)
+def test_python_examples_run(page, printed, capsys):
+    for seed, name in enumerate(("fit", "held-out")):
+        write_records(overconfident_records(500, seed), Location.of(f"runs/{name}/records.jsonl"))
+    trace = {"question_id": "q", "answer": "7", "token_confidence": [9.5] * 20}
+    Location.of("runs/traces/answers.jsonl").write_bytes(json.dumps(trace).encode())
+    (example,) = blocks(ROOT / f"docs/{page}.md", "python")
+    exec(example, {})
+    assert printed in capsys.readouterr().out
