@@ -1,6 +1,5 @@
 """The `calib` command, and the one place where errors become messages and exit statuses."""
 
-import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -87,7 +86,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main` in a process of its own, where collecting garbage less often saves a small job a fifth."""
+    """`main` in a process of its own, where collecting garbage less often shortens a small job."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    return main()
+    status = main()
+    if "torch" not in sys.modules:  # its extensions report as leaks what the last collection leaves
+        gc.freeze()
+    return status

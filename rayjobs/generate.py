@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from calib.errors import InputError
 from calib.grading.grader import check_gold
+from calib.questions.benchmarks import BENCHMARKS
 from calib.questions.loading import QuestionSet, load_question_sets
 from calib.sampling.asking import Asking
 from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
 from calib.traces.schema import Status
 from calib.voting.stopping import Adaptive, DeepConf
+from rayjobs.console import say
 from rayjobs.engines import Work, engine_config, engine_identity, engine_pool, engine_step, rows_per_task
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
@@ -91,6 +93,8 @@ def _question_sets(settings: GenerateSettings) -> list[QuestionSet]:
     sets = [found._replace(grader=settings.grader or found.grader) for found in loaded]
     for source, found in zip(settings.dataset, sets, strict=True):
         check_gold(found.table, found.grader, source)
+        if source not in BENCHMARKS and found.table["gold"].null_count == len(found.table):
+            say(f"Nothing will be graded: {source} has no gold column. To name one, pass --column gold=NAME.")
     return sets
 
 

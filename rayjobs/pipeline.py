@@ -1,5 +1,6 @@
 """Tasks through a chain of Ray Data actor pools, with each result passed on as soon as it exists."""
 
+import gc
 import logging
 import math
 import os
@@ -50,10 +51,13 @@ class _Actor:
     def __init__(self, start: Callable[[], Worker]) -> None:
         self.refusal: Exception | None = None
         self.first_task = math.inf
+        gc.disable()  # it would walk what torch imports again and again
         try:
             self.worker = start()
         except (InputError, JobError) as error:
             self.refusal = error
+        finally:
+            gc.enable()
 
     def __call__(self, parcels: pa.Table) -> Iterator[pa.Table]:
         # Durations, not times, travel between nodes, whose clocks differ.

@@ -83,7 +83,7 @@ def quiet_machine() -> Iterator[None]:
 def _start_private() -> None:
     """One job on one machine needs no API server, autoscaler or metrics, which take seconds to start."""
     import ray
-    from ray._private import node, services, utils
+    from ray._private import node, ray_constants, services, utils
 
     get_node = services.get_node
 
@@ -94,9 +94,14 @@ def _start_private() -> None:
             time.sleep(0.02)
         return get_node(address, node_id)
 
+    def name_a_closed_port(head: Any, **_: Any) -> None:
+        """Ray Train bears an API server that does not answer, but not one without an address."""
+        key, namespace = ray_constants.DASHBOARD_ADDRESS.encode(), ray_constants.KV_NAMESPACE_DASHBOARD
+        head.get_gcs_client().internal_kv_put(key, b"127.0.0.1:0", True, namespace)
+
     with (
         patch.dict(os.environ, NOTHING_SPARE),
-        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        patch.object(node.Node, "start_api_server", name_a_closed_port),
         patch.object(node.Node, "start_monitor", lambda _: None),
         patch.object(utils, "get_dashboard_dependency_error", ImportError),  # as in Ray's minimal install
         patch.object(services, "get_node", get_node_promptly),

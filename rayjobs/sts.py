@@ -61,7 +61,7 @@ def run(settings: StsSettings) -> Outcome:
         return folder.finish(
             summary,
             verdict_section(comparisons, judged_on),
-            fit_section(fit, methods["bias"], len(records)),
+            fit_section(fit, methods["bias"], records),
             replay_section(comparisons, settings.steps_table),
         )
 

@@ -67,8 +67,8 @@ def split_groups(
     members = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list"), ("row", "min")])
     if members.num_rows > MAX_GROUPS:
         raise InputError(
-            f"{', '.join(by)} make {members.num_rows:,} groups, and the limit is {MAX_GROUPS}. "
-            "Pass --group-by with a column that has fewer values."
+            f"Grouping by {', '.join(group_by or by)} makes {members.num_rows:,} groups, and the limit is "
+            f"{MAX_GROUPS}. Pass --group-by with a column that has fewer values, such as a month for a time."
         )
     members = members.sort_by("row_min")
     values = [tuple(row.values()) for row in members.select(list(keys)).to_pylist()]

@@ -7,7 +7,7 @@ from calib.metrics.calibration import HEADLINE
 from calib.metrics.evaluation import Summary
 from calib.report.blocks import Cell, Chart, Note, Section, Table, format_interval
 from calib.report.evaluation_charts import charts
-from calib.report.evaluation_finding import finding
+from calib.report.evaluation_finding import FEW_ANSWERS, finding
 
 TITLES = ["Accuracy", "ECE", "AUROC", "Brier"]
 FITS = {"platt": "Platt", "isotonic": "Isotonic"}
@@ -86,7 +86,8 @@ def _differences(comparisons: Sequence[Summary], labels: Mapping[str, str]) -> T
         for pair in comparisons
     ]
     caption = (
-        "After minus before, on the answers that both scored. A change is clear if its interval excludes 0."
+        "After minus before, on the answers that both scored. A change is clear if its interval excludes 0 "
+        f"and rests on at least {FEW_ANSWERS} answers."
     )
     columns = ["Before", "After", "Answers", *TITLES]
     return Table("differences", "Paired differences", columns, rows, caption, export=True)
@@ -153,7 +154,7 @@ def _left_out(groups: Mapping[str, Summary]) -> Table | Note:
         reasons = ", ".join(f"{name} {count:,}" for name, count in group["statuses"].items() if name != "ok")
         if reasons or group["n"] < group["rows"]:
             counts = (group[name] for name in ("rows", "not_graded", "no_confidence", "accuracy_of_graded"))
-            rows.append([label, *counts, reasons])
+            rows.append([label, *counts, reasons or "ok"])
     if not rows:
         return Note("No row was left out: each has a confidence and a verdict.")
     columns = ["Group", "Rows", "Not graded", "No confidence", "Accuracy of all graded", "Status"]
@@ -172,6 +173,8 @@ def _mistakes(mistakes: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) 
     filled = {name: cells for name, cells in columns.items() if any(cell != "" for cell in cells)}
     rows = [list(row) for row in zip(*filled.values(), strict=True)]
     caption = "Read these first: a wrong gold answer or a strict grader shows up here."
+    if not any(row.get("question") for row in mistakes):
+        caption += " To see your own text or ids in place of row numbers, pass --column question=NAME."
     return Table("mistakes", "The most confident wrong answers", list(filled), rows, caption)
 
 

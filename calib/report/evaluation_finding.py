@@ -10,6 +10,7 @@ from calib.traces.columns import simplified
 FEW_ANSWERS = 30
 WEAK_AUROC = 0.6
 NOTABLE_GAP = 0.02
+THRESHOLDS_NAMED = 4
 
 
 def finding(summary: Summary, labels: Mapping[str, str]) -> str:
@@ -18,12 +19,12 @@ def finding(summary: Summary, labels: Mapping[str, str]) -> str:
     if len(pairs) == 1:
         sentences = [_one_change(pairs[0], labels), _next_step(groups[pairs[0]["after"]["name"]])]
     elif pairs:
-        sentences = [_many_changes(pairs, groups, labels), _threshold_count(list(groups.values()))]
+        sentences = [_many_changes(pairs, groups, labels), _thresholds(groups, labels)]
     elif len(groups) == 1:
         (group,) = groups.values()
         sentences = [_one_group(group), _next_step(group)]
     else:
-        sentences = [_many_groups(list(groups.values()), labels), _threshold_count(list(groups.values()))]
+        sentences = [_many_groups(list(groups.values()), labels), _thresholds(groups, labels)]
     rows, used = (sum(group[name] for group in summary["groups"]) for name in ("rows", "n"))
     if used < rows:
         sentences.append(f"Left out for want of a verdict or a confidence: {rows - used:,} of {rows:,} rows.")
@@ -59,9 +60,7 @@ def _many_groups(groups: Sequence[Summary], labels: Mapping[str, str]) -> str:
         f"{labels[g['name']]} (Brier {g['brier']:.3f}, ECE {g['ece']:.3f}, AUROC {format_cell(g['auroc'])})"
         for g in sorted(groups, key=lambda group: group["brier"])
     )
-    return (
-        f"Of {len(groups)} groups, confidence is closest to the outcome for {best} and furthest for {worst}."
-    )
+    return f"Of {len(groups)} groups, the Brier score is best for {best} and worst for {worst}."
 
 
 def _direction(pair: Summary) -> int:
@@ -73,6 +72,9 @@ def _direction(pair: Summary) -> int:
 def _one_change(pair: Summary, labels: Mapping[str, str]) -> str:
     before, after, change = pair["before"], pair["after"], pair["difference"]["brier"]
     verdict = {-1: "is better than", 0: "is not clearly different from", 1: "is worse than"}[_direction(pair)]
+    opening = f"On {pair['n']:,} answers, {labels[after['name']]} {verdict}"
+    if pair["n"] < FEW_ANSWERS:
+        opening = f"{pair['n']:,} answers are too few to judge {labels[after['name']]} against"
     names = {"ece": "ECE", "auroc": "AUROC"} | (
         {"accuracy": "accuracy"} if before["accuracy"] != after["accuracy"] else {}
     )
@@ -80,7 +82,7 @@ def _one_change(pair: Summary, labels: Mapping[str, str]) -> str:
         f"{title} from {format_cell(before[n])} to {format_cell(after[n])}" for n, title in names.items()
     )
     return (
-        f"On {pair['n']:,} answers, {labels[after['name']]} {verdict} {labels[before['name']]}: "
+        f"{opening} {labels[before['name']]}: "
         f"Brier goes from {before['brier']:.3f} to {after['brier']:.3f} (95% interval of the change "
         f"{change['low']:+.3f} to {change['high']:+.3f}), {others}."
     )
@@ -121,7 +123,11 @@ def _next_step(group: Summary) -> str:
     return f"No threshold can promise at most {found['risk'] * 100:g}% wrong: {found['reason']}. {advice}"
 
 
-def _threshold_count(groups: Sequence[Summary]) -> str:
-    supported = sum(group["threshold"]["threshold"] is not None for group in groups)
-    risk = groups[0]["threshold"]["risk"]
-    return f"{supported} of {len(groups)} groups support a threshold with at most {risk * 100:g}% wrong."
+def _thresholds(groups: Mapping[str, Summary], labels: Mapping[str, str]) -> str:
+    found = {labels[name]: group["threshold"] for name, group in groups.items()}
+    supported = [
+        f"{one['threshold']:.0%} for {name}" for name, one in found.items() if one["threshold"] is not None
+    ]
+    risk = next(iter(found.values()))["risk"]
+    count = f"{len(supported)} of {len(groups)} groups support a threshold with at most {risk * 100:g}% wrong"
+    return f"{count}: {', '.join(supported)}." if 0 < len(supported) <= THRESHOLDS_NAMED else f"{count}."

@@ -10,8 +10,10 @@ from calib.report.speculation import position_table, reliability_chart
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
 from calib.sts.comparison import Comparison
 from calib.sts.fit import Fit
+from calib.sts.records import Records
 from calib.sts.replay import SAMPLE, Replay
 
+FEW_RECORDS = 200
 METHODS = {"raw": "raw", "sts": "STS", "bias": "scale and bias"}
 VERBS = {"helped": "helped", "hurt": "hurt", "no clear change": "made no clear change"}
 
@@ -52,20 +54,24 @@ def verdict_section(comparisons: Mapping[str, Comparison], judged_on: str) -> Se
     return Section("Did calibration help?", _finding(comparisons), [table, *blocks])
 
 
-def fit_section(fit: Fit, bias: Calibration, size: int) -> Section:
+def fit_section(fit: Fit, bias: Calibration, records: Records) -> Section:
     points, temperatures = fit.grid.points, fit.temperatures
     curves = [
         Series(f"position {k}", points.tolist(), curve.tolist()) for k, curve in enumerate(fit.curves, 1)
     ]
     columns = (temperatures, [curve.min() for curve in fit.curves], bias.scales, bias.biases)
     rows: list[list[Cell]] = [[k, *map(float, row)] for k, row in enumerate(zip(*columns, strict=True), 1)]
-    finding = (
-        f"On {size:,} records, temperatures run from {min(temperatures):.2f} to {max(temperatures):.2f}."
-    )
+    span = f"{min(temperatures):.2f} to {max(temperatures):.2f}"
+    finding = f"On {len(records):,} records, temperatures run from {span}."
     if at_edge := [str(k) for k, value in enumerate(temperatures, 1) if value in (points[0], points[-1])]:
         finding += (
             f" At position {', '.join(at_edge)} the best is the grid's edge: the grid is too narrow, or no "
             "temperature can mend that position."
+        )
+    if thin := [str(k + 1) for k in range(records.block_size) if records.tried(k).sum() < FEW_RECORDS]:
+        finding += (
+            f" Fewer than {FEW_RECORDS} records got as far as position {', '.join(thin)} with every token "
+            "accepted, so the fit there is rough: record more prompts."
         )
     caption = "Each curve has the temperatures of the positions before it already settled."
     return Section(
@@ -184,7 +190,10 @@ def _finding(comparisons: Mapping[str, Comparison]) -> str:
         return "helped" in verdicts and "hurt" not in verdicts
 
     if is_useful("sts"):
-        sentences.append(f"Load {TEMPERATURE_FILE} in the serving engine.")
+        sentences.append(
+            f"Give this run's {TEMPERATURE_FILE} to DeepSpec's `--confidence-calibration-path` or SGLang's "
+            "`--speculative-dspark-confidence-sts-path`."
+        )
     else:
         sentences.append(f"These records give no reason to load {TEMPERATURE_FILE}.")
     if is_useful("bias"):

@@ -10,13 +10,14 @@ from calib.report.blocks import Note, Section, Table
 from calib.traces.schema import FAILED
 
 GROUP = ("model", "dataset", "scorer")
-COLUMNS = (*GROUP, "status", "correct", "finish_reason", "num_tokens", "prompt_tokens", "error")
+COLUMNS = (*GROUP, "status", "correct", "finish_reason", "num_tokens", "prompt_tokens", "error", "confidence")
 
 
 def summarise_traces(pieces: Iterable[pa.Table]) -> dict[str, Any]:
     totals: dict[tuple, Counter] = {}
     statuses: dict[tuple, Counter] = {}
     errors: Counter[str] = Counter()
+    confidences, confidence_sum = 0, 0.0
     for piece in pieces:
         for row in piece.to_pylist():
             key = tuple(row.get(name) for name in GROUP)
@@ -27,6 +28,8 @@ def summarise_traces(pieces: Iterable[pa.Table]) -> dict[str, Any]:
             total["truncated"] += row.get("finish_reason") == "length"
             total["tokens"] += row.get("num_tokens") or 0
             total["prompt_tokens"] += row.get("prompt_tokens") or 0
+            if row.get("confidence") is not None:
+                confidences, confidence_sum = confidences + 1, confidence_sum + row["confidence"]
             if row["status"] in FAILED:
                 errors[row.get("error") or row["status"]] += 1
     groups = [
@@ -44,6 +47,7 @@ def summarise_traces(pieces: Iterable[pa.Table]) -> dict[str, Any]:
     return {
         "rows": overall.total(),
         "failed": errors.total(),
+        "mean_confidence": confidence_sum / confidences if confidences else None,
         "statuses": dict(overall),
         "errors": dict(errors.most_common(5)),
         "groups": groups,
@@ -57,6 +61,8 @@ def traces_section(title: str, summary: dict[str, Any]) -> Section:
     )
     finding = f"{summary['rows']:,} answers"
     finding += f"; {right / graded:.1%} of the {graded:,} graded are right." if graded else ", none graded."
+    if summary["mean_confidence"] is not None:
+        finding += f" Their mean confidence is {summary['mean_confidence']:.1%}; `calib evaluate` judges it."
     if summary["failed"]:
         finding += f" {summary['failed']:,} failed and have no label."
     if truncated:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from calib.report.blocks import Chart, Note, Section, Series, Table, format_cell
+from calib.report.evaluation_finding import FEW_ANSWERS
 
 METRICS = {"ece": "ECE", "auroc": "AUROC", "brier": "Brier"}
 CURVE_POINTS = 50
@@ -48,11 +49,13 @@ def _finding(run: dict[str, Any], readout: str) -> str:
     first, last = run["epochs"][0], run["epochs"][-1]
     changes = ", ".join(
         f"{label} {format_cell(first[f'{readout}_{name}'])} to {format_cell(last[f'{readout}_{name}'])}"
-        for name, label in METRICS.items()
+        for name, label in reversed(METRICS.items())
     )
     helped = last[f"{readout}_brier"] < first[f"{readout}_brier"]
     verdict = "improved" if helped else "did not improve"
-    few = " So few give only a rough guide." * (run["validation_rows"] < FEW_ROWS)
+    if run["validation_rows"] < FEW_ANSWERS:
+        verdict = "cannot be judged"
+    few = " So few give only a rough guide." * (FEW_ANSWERS <= run["validation_rows"] < FEW_ROWS)
     result = f"On {run['validation_rows']:,} held-out answers the Brier score {verdict}: {changes}."
     return f"{done} {result}{few} Next, {advice}"
 

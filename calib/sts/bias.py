@@ -14,7 +14,7 @@ def fit_biases(records: Records) -> Calibration:
     """Logistic regression at each position, over the records whose earlier tokens were all accepted."""
     weights = np.empty((2, records.block_size))
     for position, logits in enumerate(records.logits):
-        tried = (records.lengths > position) & (records.accepted >= position)
+        tried = records.tried(position)
         right = np.append(records.accepted[tried] > position, sigmoid(PRIOR_LOGITS))
         weights[:, position] = fit_logistic(
             np.append(logits[tried], PRIOR_LOGITS), right, np.ones_like(right)

@@ -46,6 +46,10 @@ class Records:
     def block_size(self) -> int:
         return len(self.logits)
 
+    def tried(self, position: int) -> NDArray[np.bool_]:
+        """Whose token at this position was put to the test: all before it were accepted."""
+        return (self.lengths > position) & (self.accepted >= position)
+
     def take(self, chosen: NDArray[np.bool_] | Ints) -> "Records":
         logits = np.ascontiguousarray(self.logits[:, chosen])
         return Records(logits, self.lengths[chosen], self.accepted[chosen])

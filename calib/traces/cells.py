@@ -18,8 +18,8 @@ MAX_TRACE_TOKENS = 2_000_000
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 VERDICTS = dict.fromkeys(
-    ("true", "t", "yes", "y", "1", "1.0", "1,0", "correct", "right"), True
-) | dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "incorrect", "wrong"), False)
+    ("true", "t", "yes", "y", "1", "1.0", "1,0", "correct", "right", "pass", "passed"), True
+) | dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0", "incorrect", "wrong", "fail", "failed"), False)
 WORD_CONFIDENCE = {"low": 1 / 6, "medium": 1 / 2, "high": 5 / 6}
 LABELS = ("model", "dataset", "question_id", "scorer", "status", "finish_reason")
 READOUTS = {"mean": "confidence_mean", "stated": "confidence_stated"}
@@ -147,13 +147,19 @@ def _numbers(text: str) -> list[float]:
 def _parse_each(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
     """Parse each distinct value once."""
     encoded = _cast(column, pa.string()).dictionary_encode()
-    parsed = []
+    parsed, unread = [], {}
     for index, cell in enumerate(encoded.dictionary.to_pylist()):
         text = unicodedata.normalize("NFKC", cell).strip().lower()
         try:
             parsed.append(None if text in MISSING else parse(text))
         except ValueError as error:
-            _refuse(pc.equal(encoded.indices, index), column, str(error))
+            unread[index] = str(error)
+    if unread:
+        first, *others = unread
+        shown = ", ".join(f"{encoded.dictionary[index].as_py()!r:.30}" for index in others[:5])
+        _refuse(
+            pc.equal(encoded.indices, first), column, unread[first] + f". Likewise {shown}" * bool(others)
+        )
     return pa.array(parsed, kind).take(encoded.indices)
 
 

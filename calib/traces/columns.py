@@ -1,6 +1,7 @@
 """Which of a file's columns is which of ours."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
@@ -61,7 +62,7 @@ def missing_column(wanted: str, names: Sequence[str], source: Location | str) ->
     theirs = closest if likeness(closest) > 0.6 else "NAME"
     return InputError(
         f"{source} has no column {wanted!r}. {_listing(names)} "
-        f"If one of them holds it, pass --column {wanted}={theirs}."
+        f"If one of them holds it, pass --column {wanted}={shlex.quote(theirs)}."
         + (f" Otherwise `{MADE_BY[wanted]}` adds it." if wanted in MADE_BY else "")
     )
 

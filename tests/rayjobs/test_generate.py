@@ -148,3 +148,12 @@ def test_a_local_model_can_judge(cli, traces, tmp_path, tiny_model):
     assert cli(*command, "--judge-engine", "transformers", "--out", tmp_path / "run").status == 1
     # A random model's reply is no verdict, and so no label.
     assert [(row["correct"], row["status"]) for row in traces(tmp_path / "run")] == [(None, "grader_error")]
+
+
+def test_a_file_without_gold_is_told_before_any_work(cli, server, tmp_path):
+    (tmp_path / "q.csv").write_text("Question Text,Key\nWhere?,Paris")
+    command = [*sampling_from(server, tmp_path / "q.csv"), "--dry-run"]
+    assert "--column question='Question Text'" in cli(*command).err
+    command += ["--column", "question=Question Text"]
+    assert "Nothing will be graded" in cli(*command).err
+    assert not cli(*command, "--column", "gold=Key").err

@@ -41,6 +41,7 @@ def test_cells_as_people_write_them(name, written, meant):
         ("confidence", ["1", "-0.1"], "negative"),
         ("confidence", ["1", "about 0.9"], "not a number"),
         ("correct", [1.0, 0.5], "not a verdict"),
+        ("correct", ["Pass", "Unsure", "FAIL", "Skipped"], "'Unsure' is not a verdict.*Likewise 'Skipped'$"),
         ("sample", ["1", "1.5"], "whole number"),
         ("answer", [None, {"a": 1}], "holds struct"),
         ("token_confidence", [[1.0], [1.0] * 4], "limit of 3"),
