@@ -1,7 +1,9 @@
 """Adaptive stopping, live, against drawing the whole budget."""
 
+import io
 import json
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks.measure import Figure, sample_data
@@ -19,7 +21,7 @@ EXAMPLES = {
 
 
 def run() -> list[Figure]:
-    with tempfile.TemporaryDirectory() as folder, connect():
+    with tempfile.TemporaryDirectory() as folder, connect(), redirect_stdout(io.StringIO()):
         rows = ({"question": question, "response": response} for question, response in EXAMPLES.items())
         Path(folder, "examples.jsonl").write_text("\n".join(map(json.dumps, rows)))
         Path(folder, "prompt.txt").write_text("{question}")

@@ -7,10 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from calib.errors import InputError
+from calib.report.page import prepare_drawing
 from calib.report.sts import fit_section, replay_section, verdict_section
 from calib.storage import Location
-from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE
-from calib.sts.comparison import FOLDS, apply, compare, cross_validate, fit_methods
+from calib.sts.bias import fit_biases
+from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
+from calib.sts.comparison import FOLDS, Judged, compare, compare_folds, judge
 from calib.sts.fit import Fit, Grid, score_trial
 from calib.sts.judgement import MIN_RECORDS
 from calib.sts.record_files import find_files, group_sets, read_files
@@ -40,17 +42,32 @@ def run(settings: StsSettings) -> Outcome:
         "records_digest": records.digest(),
         "held_out_digests": [each.digest() for each in held_out.values()],
     }
-    with open_folder(settings, digests | {"step_rates": vars(rates)}) as folder:
-        fit = _fit_on_tune(records, unfitted, slices, folder / "tune", settings.workers)
-        methods = fit_methods(records, fit)
-        calibration = fit.as_file(records, [str(file) for file in files])
-        (folder / TEMPERATURE_FILE).write_json(calibration)
-        (folder / BIAS_FILE).write_json(methods["bias"].as_bias_file())
 
-        comparisons = {
-            name: compare(unseen, apply(methods, unseen), fit.bins, rates)
+    def judge_held_out(calibration: Calibration) -> dict[str, Judged]:
+        return {
+            name: judge(unseen, calibration.confidence(unseen.logits), settings.bins, rates)
             for name, unseen in held_out.items()
-        } or {"held-out folds": compare(records, cross_validate(records, fit), fit.bins, rates)}
+        }
+
+    with open_folder(settings, digests | {"step_rates": vars(rates)}) as folder:
+        # Starting trials and stopping Ray leave cores idle. No thread runs while Ray forks its processes.
+        with ThreadPoolExecutor(2) as meanwhile:
+            with connect():
+                bias = meanwhile.submit(fit_biases, records)
+                of_raw = meanwhile.submit(judge_held_out, Calibration.identity(records.block_size))
+                of_bias = meanwhile.submit(lambda: judge_held_out(bias.result()))
+                fit = _fit_on_tune(records, unfitted, slices, folder / "tune", settings.workers)
+                of_sts = meanwhile.submit(judge_held_out, fit.calibration)
+                meanwhile.submit(prepare_drawing)
+            _write_curves(fit, folder / "tune/curves")
+            (folder / TEMPERATURE_FILE).write_json(fit.as_file(records, [str(file) for file in files]))
+            (folder / BIAS_FILE).write_json(bias.result().as_bias_file())
+
+        judged = {"raw": of_raw.result(), "sts": of_sts.result(), "bias": of_bias.result()}
+        comparisons = {
+            name: compare(len(unseen), {method: sets[name] for method, sets in judged.items()})
+            for name, unseen in held_out.items()
+        } or {"held-out folds": compare_folds(records, fit, rates)}
         judged_on = "held-out records" if held_out else f"{FOLDS}-fold cross-validation"
         summary = {
             "temperatures": fit.temperatures,
@@ -61,7 +78,7 @@ def run(settings: StsSettings) -> Outcome:
         return folder.finish(
             summary,
             verdict_section(comparisons, judged_on),
-            fit_section(fit, methods["bias"], records),
+            fit_section(fit, bias.result(), records),
             replay_section(comparisons, settings.steps_table),
         )
 
@@ -112,11 +129,8 @@ def _fit_on_tune(
             {"position": len(settled) + 1, "settled": settled, "candidates": each.tolist()} for each in slices
         ]
 
-    with connect():
-        shared, total = (records, unfitted.bins), len(slices) * records.block_size
-        fit = settle(run_trials(where, score_trial, shared, next_round, total=total, workers=workers))
-    _write_curves(fit, where / "curves")
-    return fit
+    shared, total = (records, unfitted.bins), len(slices) * records.block_size
+    return settle(run_trials(where, score_trial, shared, next_round, total=total, workers=workers))
 
 
 def _write_curves(fit: Fit, where: Location) -> None:

@@ -43,8 +43,11 @@ def fit_logistic(logit: Floats, right: Floats, total: Floats) -> Floats:
 
 
 def sigmoid(logit: Floats) -> Floats:
+    value = np.negative(logit, dtype=np.float64)  # one array for all the steps: millions pass through here
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-logit))
+        np.exp(value, out=value)
+    value += 1
+    return np.reciprocal(value, out=value)
 
 
 def fit_isotonic(values: Floats, right: Floats, total: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """Raw, temperature-scaled and bias-fitted confidences side by side, on one set of unseen records."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,17 +37,25 @@ class Comparison:
         }
 
 
-def fit_methods(records: Records, fit: Fit) -> dict[str, Calibration]:
-    """The three that are compared, given the temperatures fitted on `records`."""
-    return {
-        "raw": Calibration.identity(records.block_size),
-        "sts": fit.calibration,
-        "bias": fit_biases(records),
-    }
+class Judged(NamedTuple):
+    score: Score
+    replay: Replay
 
 
-def apply(methods: Mapping[str, Calibration], records: Records) -> dict[str, Floats]:
-    return {name: calibration.confidence(records.logits) for name, calibration in methods.items()}
+def judge(records: Records, confidence: Floats, bins: int = BINS, rates: StepRates = DEFAULT_RATES) -> Judged:
+    return Judged(score(records, confidence, bins), replay(records, confidence, rates))
+
+
+def compare(size: int, judged: Mapping[str, Judged]) -> Comparison:
+    """`judged` is by method, all on the same `size` records."""
+    scores = {method: each.score for method, each in judged.items()}
+    changes = {method: change(scores["raw"], each) for method, each in scores.items() if method != "raw"}
+    return Comparison(size, scores, changes, {method: each.replay for method, each in judged.items()})
+
+
+def compare_folds(records: Records, like: Fit, rates: StepRates = DEFAULT_RATES) -> Comparison:
+    confidences = cross_validate(records, like).items()
+    return compare(len(records), {name: judge(records, each, like.bins, rates) for name, each in confidences})
 
 
 def cross_validate(records: Records, like: Fit) -> dict[str, Floats]:
@@ -56,18 +64,12 @@ def cross_validate(records: Records, like: Fit) -> dict[str, Floats]:
     confidences: dict[str, Floats] = {}
     for held_out in (fold == index for index in range(FOLDS)):
         rest = records.take(~held_out)
-        methods = fit_methods(rest, fit_temperatures(rest, like.grid, like.bins))
-        for name, confidence in apply(methods, records.take(held_out)).items():
+        methods = {
+            "raw": Calibration.identity(records.block_size),
+            "sts": fit_temperatures(rest, like.grid, like.bins).calibration,
+            "bias": fit_biases(rest),
+        }
+        for name, calibration in methods.items():
+            confidence = calibration.confidence(records.logits[:, held_out])
             confidences.setdefault(name, np.empty_like(records.logits))[:, held_out] = confidence
     return confidences
-
-
-def compare(
-    records: Records, confidences: Mapping[str, Floats], bins: int = BINS, rates: StepRates = DEFAULT_RATES
-) -> Comparison:
-    with ThreadPoolExecutor() as pool:
-        scoring = pool.map(lambda confidence: score(records, confidence, bins), confidences.values())
-        replaying = pool.map(lambda confidence: replay(records, confidence, rates), confidences.values())
-    scores = dict(zip(confidences, scoring, strict=True))
-    changes = {method: change(scores["raw"], each) for method, each in scores.items() if method != "raw"}
-    return Comparison(len(records), scores, changes, dict(zip(confidences, replaying, strict=True)))

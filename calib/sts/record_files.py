@@ -85,23 +85,29 @@ def _read_jsonl(file: Location) -> Records:
     options = pyarrow.json.ParseOptions(explicit_schema=FIELDS, unexpected_field_behavior="ignore")
     try:
         with file.filesystem.open_input_stream(file.path) as stream:
-            table = pyarrow.json.read_json(stream, parse_options=options)
+            parts, done = [], 0
+            for batch in pyarrow.json.open_json(stream, parse_options=options):
+                parts.append(_from_batch(batch, file, done))
+                done += len(batch)
+            return Records.join(parts or [_from_batch(pa.RecordBatch.from_pylist([], FIELDS), file, 0)])
     except pa.ArrowInvalid:
         # Arrow does not know lines, and takes no true or false for a number.
         rows = [_parse_line(line, f"{file}, line {number}") for number, line in _lines(file)]
-        table = pa.Table.from_pylist(rows, FIELDS)
+        return _from_batch(pa.RecordBatch.from_pylist(rows, FIELDS), file, 0)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 
+
+def _from_batch(table: pa.RecordBatch, file: Location, first_row: int) -> Records:
     def where(row: int) -> str:
-        return f"{file}, line {_lines(file)[row][0]}"
+        return f"{file}, line {_lines(file)[first_row + row][0]}"
 
     lengths, label_counts = (
         pc.list_value_length(table[name]).fill_null(-1).to_numpy().astype(np.int64) for name in FIELDS.names
     )
     _refuse(np.minimum(lengths, label_counts) < 0, where, f"a record needs both lists, as in {EXAMPLE}")
     _refuse(lengths != label_counts, where, "logits and labels differ in length. Give one label a logit")
-    logits, labels = (pc.list_flatten(table[name]).to_numpy() for name in FIELDS.names)
+    logits, labels = (pc.list_flatten(table[name]).to_numpy(False) for name in FIELDS.names)
     return _checked(logits, labels, lengths, where)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +33,12 @@ class Records:
     def join(cls, parts: Sequence["Records"]) -> "Records":
         if len(parts) == 1:
             return parts[0]
-        block_size = max(part.block_size for part in parts)
-        return cls(
-            np.hstack([np.pad(part.logits, ((0, block_size - part.block_size), (0, 0))) for part in parts]),
-            np.concatenate([part.lengths for part in parts]),
-            np.concatenate([part.accepted for part in parts]),
-        )
+        ends = np.cumsum([0, *map(len, parts)])
+        logits = np.zeros((max(part.block_size for part in parts), ends[-1]))
+        for part, (start, end) in zip(parts, pairwise(ends), strict=True):
+            logits[: part.block_size, start:end] = part.logits
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(logits, lengths, np.concatenate([part.accepted for part in parts]))
 
     def __len__(self) -> int:
         return self.lengths.size

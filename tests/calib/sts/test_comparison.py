@@ -1,14 +1,18 @@
 import numpy as np
 
+from calib.sts.bias import fit_biases
 from calib.sts.calibration import Calibration
-from calib.sts.comparison import FOLDS, apply, compare, cross_validate, fit_methods
+from calib.sts.comparison import FOLDS, compare, cross_validate, judge
 from calib.sts.fit import Fit, fit_temperatures
 from calib.sts.judgement import change, runs, score
 from calib.sts.records import Records
 
 
 def verdicts(fitted, unseen):
-    comparison = compare(unseen, apply(fit_methods(fitted, fit_temperatures(fitted)), unseen))
+    temperatures = fit_temperatures(fitted).calibration
+    methods = {"raw": Calibration.identity(4), "sts": temperatures, "bias": fit_biases(fitted)}
+    judged = {name: judge(unseen, each.confidence(unseen.logits)) for name, each in methods.items()}
+    comparison = compare(len(unseen), judged)
     return {method: each.verdict for method, each in comparison.changes.items()}
 
 

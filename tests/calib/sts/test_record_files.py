@@ -61,6 +61,16 @@ def test_written_records_read_back_exactly(tmp_path, simulate):
     assert read_records([str(tmp_path)]).digest() == records.digest()
 
 
+def test_a_fault_past_the_first_megabyte_is_named_by_its_own_line(tmp_path):
+    good = '{"logits": [0.5, 1.5], "labels": [1, 0]}\n' * 60_000
+    (tmp_path / "a.jsonl").write_text(good + '{"logits": [1, 2, 3], "labels": [1, 1, 1]}\n')
+    records = read_records([str(tmp_path)])
+    assert records.logits[:, [0, -1]].T.tolist() == [[0.5, 1.5, 0], [1, 2, 3]] and len(records) == 60_001
+    (tmp_path / "a.jsonl").write_text(good + '\n{"logits": [1, 2], "labels": [0, 1]}\n')
+    with pytest.raises(InputError, match="line 60002: the labels are not a prefix"):
+        read_records([str(tmp_path)])
+
+
 def save_shard(path, **tensors):
     tensors = {
         "logits": [[1.5, -2, 0.25], [3, torch.nan, 9]],
