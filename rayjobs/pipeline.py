@@ -5,15 +5,18 @@ import logging
 import math
 import os
 import pickle
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any
 
 import pyarrow as pa
 
 from calib.errors import EngineDied, InputError, JobError
+from calib.traces.files import concat
 from rayjobs.resources import Pool
 
 TASK_RETRIES = 3
@@ -67,13 +70,37 @@ class _Actor:
                 raise self.refusal
             for rows in _unpack(parcels):
                 results = self.worker(rows)
-                for result in [results] if isinstance(results, pa.Table) else results:
+                for result in [results] if isinstance(results, pa.Table) else _gathered(results):
                     yield _pack(result, time.monotonic() - self.first_task)
         except (InputError, JobError) as error:
             yield _pack(error)  # as data, so that the user sees the message and not Ray's traceback
         except EngineDied:
             logging.exception("The engine died. Ray will restart this actor and retry its tasks.")
             os._exit(1)
+
+
+def _gathered(results: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """All that is ready, in one table. Ray Data takes ten outputs a second from a task, and the worker
+    must not wait for that."""
+    ready: SimpleQueue[pa.Table | BaseException] = SimpleQueue()
+
+    def work() -> None:
+        try:
+            for result in results:
+                ready.put(result)
+            ready.put(StopIteration())
+        except BaseException as error:
+            ready.put(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    while True:
+        taken = [ready.get(), *(ready.get() for _ in range(ready.qsize()))]
+        if tables := [item for item in taken if isinstance(item, pa.Table)]:
+            yield concat(tables)
+        if isinstance(taken[-1], StopIteration):
+            return
+        if isinstance(taken[-1], BaseException):
+            raise taken[-1]
 
 
 def _pack(content: pa.Table | Exception, busy_seconds: float = 0.0) -> pa.Table:

@@ -15,7 +15,7 @@ from stand_in import sampling_from, solve
 
 from calib.errors import EngineDied, JobError
 from calib.storage import Location
-from rayjobs.pipeline import Step
+from rayjobs.pipeline import Step, _gathered
 from rayjobs.resources import Pool
 from rayjobs.stage import _supervise, missing_tasks, remembered, run_stage
 from rayjobs.store import TraceStore
@@ -42,6 +42,22 @@ def test_an_input_is_read_once_if_it_can_be_kept(monkeypatch, room, reads):
     next(iter(batches()))  # a walk that stops early keeps nothing
     assert [list(batches()) for _ in range(3)] == [[ROWS, ROWS]] * 3
     assert len(made) == reads
+
+
+def test_a_worker_does_not_wait_for_its_results_to_be_taken_and_a_failure_loses_none():
+    finished = threading.Event()
+
+    def results():
+        yield from (ROWS.slice(start, 1) for start in range(len(ROWS)))
+        finished.set()
+        raise JobError("broke")
+
+    gathered = _gathered(results())
+    taken = [next(gathered)]
+    assert finished.wait(30)
+    with pytest.raises(JobError, match="broke"):
+        taken += gathered
+    assert len(taken) <= 2 and pa.concat_tables(taken) == ROWS
 
 
 def test_an_actor_killed_in_mid_task_loses_and_doubles_nothing(tmp_path):
