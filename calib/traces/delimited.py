@@ -1,9 +1,11 @@
 """CSV and TSV as spreadsheets and people write them."""
 
 import csv
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
+from pathlib import Path
 from statistics import median_high
 
 import pyarrow as pa
@@ -13,28 +15,23 @@ from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.records import Batch
 
-SAMPLE_LINES = 200
-DIALECT_CHARACTERS = 16_384
+SAMPLE_ROWS = 200
+SAMPLE_CHARACTERS = 1 << 18
 MAX_CELL_CHARACTERS = 16 << 20
 
 
 def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Batch]:
     """Columns of text. Titles, comments, blank rows and repeated headers are skipped."""
-    import clevercsv
-
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    sample = list(islice(lines, SAMPLE_LINES))
-    head = "".join(sample)[:DIALECT_CHARACTERS].replace("\0", "")
-    dialect = clevercsv.Detector().detect(head, delimiters=list(",;\t|"))
-    delimiter = getattr(dialect, "delimiter", "") or ","
-    try:
-        titles, width = _find_header(list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True)))
-    except csv.Error as error:
-        raise InputError(f"Cannot read {source} as CSV: {error}.") from None
-    delimiter = delimiter if width > 1 else ","  # under one heading, a semicolon is part of the text
+    sample, size = [], 0
+    while size < SAMPLE_CHARACTERS and (line := next(lines, "")):
+        sample.append(line)
+        size += len(line)
+    delimiter = _delimiter("".join(sample)[:SAMPLE_CHARACTERS], source)
     reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = next(islice(reader, titles, None), [])
+        rows = islice(csv.reader(sample, delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
+        header = next(islice(reader, _rows_above_header(list(rows)), None), [])
         names, width = _names(header, source), len(header)
         cells: list[str] = []  # row after row: a list for each would keep the garbage collector busy
         size = 0
@@ -62,18 +59,29 @@ def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes
         ) from None
 
 
-def _find_header(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows precede the header, and its width."""
+def _delimiter(sample: str, source: Location) -> str:
+    import duckdb
+
+    with tempfile.NamedTemporaryFile() as file, duckdb.connect() as database:
+        Path(file.name).write_text(sample.strip() or ",", "utf-8")
+        query = "select Delimiter from sniff_csv(?, all_varchar = true, ignore_errors = true)"
+        try:
+            return database.execute(query, [file.name]).fetchall()[0][0]
+        except duckdb.Error:
+            raise InputError(f"Cannot read {source} as CSV: its rows share no delimiter.") from None
+
+
+def _rows_above_header(rows: list[list[str]]) -> int:
     # How far a row's last filled cell lies. That of a title is short, even when it is padded.
     reach = [max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
     if not any(reach):
-        return 0, 0
+        return 0
     usual = median_high(cells for cells in reach if cells)
     start = next(i for i, cells in enumerate(reach) if cells >= usual)
     # Rows with numbers are data: the header is the row before, and they have too many cells.
     if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
         start = max((i for i in range(start) if reach[i] > 1), default=start)
-    return start, reach[start]
+    return start
 
 
 def _names(header: list[str], source: Location) -> list[str]:

@@ -25,9 +25,9 @@ def write(folder, name, content):
     return str(folder / name)
 
 
-def delimited(rows, delimiter):
+def delimited(rows, delimiter, quoting=csv.QUOTE_ALL):
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), delimiter=delimiter, quoting=csv.QUOTE_ALL)
+    writer = csv.DictWriter(text, list(rows[0]), delimiter=delimiter, quoting=quoting)
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
@@ -71,9 +71,24 @@ def test_one_column_is_not_split_at_the_punctuation_of_its_text(tmp_path):
     assert read_table(source).to_pydict() == {"question": questions}
 
 
-def test_commas_in_headings_and_numbers_do_not_hide_the_semicolons(tmp_path):
-    source = write(tmp_path, "excel.csv", "Confidence, %;Correct\n90,5;1\n85,0;0\n")
-    assert read_table(source).to_pydict() == {"Confidence, %": ["90,5", "85,0"], "Correct": ["1", "0"]}
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a|b|c|d",
+        "a; b; c; d",
+        "One, two, three",
+        "Here:\n" + "| a | b | c |\n" * 300,
+        'f(a, "b");\n\tg();\n' * 300,
+    ],
+    ids=["bars", "semicolons", "commas", "table", "code"],
+)
+def test_punctuation_in_cells_is_not_taken_for_the_delimiter(tmp_path, delimiter, text):
+    rows = [{"question": f"Who is {number}?", "response": text} for number in range(30)]
+    assert (
+        read_table(write(tmp_path, "a.csv", delimited(rows, delimiter, csv.QUOTE_MINIMAL))).to_pylist()
+        == rows
+    )
 
 
 BROKEN = {
