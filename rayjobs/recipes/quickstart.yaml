@@ -22,6 +22,7 @@ steps:
     job: train
     inputs: ${training_answers}
     model: ${model}
+    loss: annealed  # the better loss in so few steps
     epochs: 1
     batch_size: 8
     validation: 0
