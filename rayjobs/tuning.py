@@ -61,13 +61,13 @@ def run_trials(
         rounds = _Rounds(location / "finished", next_round, advance)
         if rounds.waiting:
             worker = tune.with_parameters(_Worker, trial=trial, shared=shared)
-            worker.__name__ = worker.__qualname__ = "Trial"  # its name in the dashboard
             if holds_cpu:
                 await_workers([pool := Pool(1)], location.parent, wait_minutes)
                 place = tune.PlacementGroupFactory([pool.bundle], bundle_label_selector=[pool.label_selector])
             else:
                 place = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
             worker = tune.with_resources(worker, place)
+            worker.__name__ = worker.__qualname__ = "Trial"  # its name in the dashboard
             with (
                 patch.dict(os.environ, TUNE_SETTINGS),
                 patch.object(tune_controller, "_ObjectCache", _IdleActors),
