@@ -1,12 +1,11 @@
 """CSV and TSV as spreadsheets and people write them."""
 
 import csv
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 from statistics import median_high
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,11 +26,14 @@ def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes
     while size < SAMPLE_CHARACTERS and (line := next(lines, "")):
         sample.append(line)
         size += len(line)
-    delimiter = _delimiter("".join(sample)[:SAMPLE_CHARACTERS], source)
+    try:
+        layouts = {delimiter: _layout(sample, delimiter) for delimiter in ",;\t|"}
+    except csv.Error as error:
+        raise InputError(f"Cannot read {source} as CSV: {error}.") from None
+    delimiter = min(layouts, key=layouts.__getitem__)
     reader = csv.reader(chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        rows = islice(csv.reader(sample, delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
-        header = next(islice(reader, _rows_above_header(list(rows)), None), [])
+        header = next(islice(reader, layouts[delimiter].titles, None), [])
         names, width = _names(header, source), len(header)
         cells: list[str] = []  # row after row: a list for each would keep the garbage collector busy
         size = 0
@@ -59,29 +61,30 @@ def csv_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes
         ) from None
 
 
-def _delimiter(sample: str, source: Location) -> str:
-    import duckdb
+class _Layout(NamedTuple):
+    """Where the header lies under one delimiter. The least is the likeliest."""
 
-    with tempfile.NamedTemporaryFile() as file, duckdb.connect() as database:
-        Path(file.name).write_text(sample.strip() or ",", "utf-8")
-        query = "select Delimiter from sniff_csv(?, all_varchar = true, ignore_errors = true)"
-        try:
-            return database.execute(query, [file.name]).fetchall()[0][0]
-        except duckdb.Error:
-            raise InputError(f"Cannot read {source} as CSV: its rows share no delimiter.") from None
+    is_one_column: bool
+    misfits: int  # rows below the header that do not fit it
+    titles: int  # rows above it
 
 
-def _rows_above_header(rows: list[list[str]]) -> int:
+def _layout(sample: list[str], delimiter: str) -> _Layout:
+    """Libraries' sniffers take the commas of a title or of prose for the delimiter, so the header decides."""
+    rows = list(islice(csv.reader(sample, delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS))
     # How far a row's last filled cell lies. That of a title is short, even when it is padded.
     reach = [max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
     if not any(reach):
-        return 0
+        return _Layout(True, 0, 0)
     usual = median_high(cells for cells in reach if cells)
     start = next(i for i, cells in enumerate(reach) if cells >= usual)
     # Rows with numbers are data: the header is the row before, and they have too many cells.
     if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
         start = max((i for i in range(start) if reach[i] > 1), default=start)
-    return start
+    if (width := reach[start]) == 1:
+        return _Layout(True, 0, start)
+    misfits = sum(reach[i] > width or len(rows[i]) == reach[i] == 1 for i in range(start, len(rows)))
+    return _Layout(False, misfits, start)
 
 
 def _names(header: list[str], source: Location) -> list[str]:

@@ -83,10 +83,13 @@ def test_one_column_is_not_split_at_the_punctuation_of_its_text(tmp_path):
     ],
     ids=["bars", "semicolons", "commas", "table", "code"],
 )
-def test_punctuation_in_cells_is_not_taken_for_the_delimiter(tmp_path, delimiter, text):
-    rows = [{"question": f"Who is {number}?", "response": text} for number in range(30)]
+@pytest.mark.parametrize("title", ["", "Answers\n\n", "Answers, March\n", "Answers; final\n\n"])
+def test_punctuation_in_cells_is_not_taken_for_the_delimiter(tmp_path, delimiter, text, title):
+    rows = [{"question": f"Who is {number}?", "response": text, "gold": "1"} for number in range(30)]
     assert (
-        read_table(write(tmp_path, "a.csv", delimited(rows, delimiter, csv.QUOTE_MINIMAL))).to_pylist()
+        read_table(
+            write(tmp_path, "a.csv", title + delimited(rows, delimiter, csv.QUOTE_MINIMAL))
+        ).to_pylist()
         == rows
     )
 
