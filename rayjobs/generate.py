@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from calib.errors import InputError
 from calib.grading.grader import check_gold
 from calib.questions.benchmarks import BENCHMARKS
-from calib.questions.loading import QuestionSet, load_question_sets
+from calib.questions.loading import QuestionSet
 from calib.sampling.asking import Asking
 from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
@@ -22,7 +22,7 @@ from rayjobs.engines import Work, engine_config, engine_identity, engine_pool, e
 from rayjobs.folder import Outcome, open_folder, planned
 from rayjobs.grading import Grading
 from rayjobs.pipeline import Step
-from rayjobs.prompting import reasoning_prompt, sampling, verbal_plan
+from rayjobs.prompting import question_sets, reasoning_prompt, sampling, verbal_plan
 from rayjobs.resources import requested
 from rayjobs.settings.generate import GenerateSettings
 from rayjobs.stage import missing_tasks, run_stage
@@ -34,7 +34,7 @@ SAMPLES_IN_FLIGHT = 4
 
 
 def run(settings: GenerateSettings) -> Outcome:
-    sets = _question_sets(settings)
+    sets = _with_graders(settings)
     config = engine_config(settings)
     grading = Grading.check(settings, {found.grader for found in sets}, settings.exact_answers)
     work: Work
@@ -82,15 +82,8 @@ def run(settings: GenerateSettings) -> Outcome:
         return finish_traces(folder, store, settings.max_failed, "Generated answers", **extra)
 
 
-def _question_sets(settings: GenerateSettings) -> list[QuestionSet]:
-    loaded = load_question_sets(
-        settings.dataset,
-        split=settings.split,
-        limit=settings.limit,
-        seed=settings.seed,
-        rename=settings.column,
-    )
-    sets = [found._replace(grader=settings.grader or found.grader) for found in loaded]
+def _with_graders(settings: GenerateSettings) -> list[QuestionSet]:
+    sets = [found._replace(grader=settings.grader or found.grader) for found in question_sets(settings)]
     for source, found in zip(settings.dataset, sets, strict=True):
         check_gold(found.table, found.grader, source)
         if source not in BENCHMARKS and found.table["gold"].null_count == len(found.table):

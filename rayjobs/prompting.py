@@ -1,5 +1,6 @@
-"""From the settings of `generate`, `score`, `correct` and `cascade` to how their questions are asked."""
+"""From a job's settings to its questions, and to how they are asked."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from calib.engines.protocol import EngineConfig, Sampling
 from calib.errors import InputError
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer
+from calib.questions.loading import QuestionSet, load_questions
 from calib.sampling.reasoning import PLACEHOLDER, STEP_BY_STEP, ReasoningPrompt
 from calib.sampling.verbal import ConfidenceReader, Scorer, VerbalPlan
 from calib.storage import Location
@@ -17,6 +19,20 @@ from calib.voting.presets import PRESETS
 from rayjobs.settings.generate import GenerateSettings
 from rayjobs.settings.redo import RedoSettings
 from rayjobs.settings.score import ScoreSettings
+from rayjobs.settings.speculate import SpeculateSettings
+
+
+def question_sets(settings: GenerateSettings | SpeculateSettings) -> list[QuestionSet]:
+    sets = [
+        load_questions(
+            source, split=settings.split, limit=settings.limit, seed=settings.seed, rename=settings.column
+        )
+        for source in settings.dataset
+    ]
+    for name, count in Counter(found.name for found in sets).items():
+        if count > 1:
+            raise InputError(f"Two of the data sets are named {name}. Pass each once, or rename one file.")
+    return sets
 
 
 def sampling(settings: GenerateSettings) -> Sampling:

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.questions.loading import load_question_sets
 from calib.report.speculation import SetResult, speculation_section
 from calib.report.traces import COLUMNS, summarise_traces
 from calib.sampling.rows import sample_rows
@@ -23,6 +22,7 @@ from calib.sts.rounds import acceptance_of, records_of
 from calib.sts.speculator import Speculator
 from rayjobs.folder import Outcome, RunFolder, open_folder, planned
 from rayjobs.pipeline import Step
+from rayjobs.prompting import question_sets
 from rayjobs.resources import model_pool, requested
 from rayjobs.settings.speculate import SpeculateSettings
 from rayjobs.stage import missing_tasks, run_stage
@@ -34,13 +34,7 @@ BATCHES_A_TASK = 4
 
 
 def run(settings: SpeculateSettings) -> Outcome:
-    sets = load_question_sets(
-        settings.dataset,
-        split=settings.split,
-        limit=settings.limit,
-        seed=settings.seed,
-        rename=settings.column,
-    )
+    sets = question_sets(settings)
     pair = check_pair(
         settings.target, settings.draft, settings.block_size, trust_remote_code=settings.trust_remote_code
     )

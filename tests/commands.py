@@ -5,7 +5,6 @@ import shlex
 from itertools import groupby
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 

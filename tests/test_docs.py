@@ -6,7 +6,8 @@ from functools import cache
 from urllib.parse import unquote
 
 import pytest
-from commands import FENCE, ROOT, blocks, calib_commands
+from commands import FENCE, blocks, calib_commands
+from processes import ROOT
 
 from calib.storage import Location
 from rayjobs.cli import TOOLS, Commands, parse_job

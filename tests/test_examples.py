@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from commands import ROOT, blocks, calib_commands
+from commands import blocks, calib_commands
+from processes import ROOT
 
 from benchmarks.sts import overconfident_records
 from calib.storage import Location

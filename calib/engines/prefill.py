@@ -32,14 +32,17 @@ class Prefiller:
         With `keep`, copies are put aside: a stopping rule asks for a question's samples a few at a time.
         """
         keys = list(map(tuple, prompts))
-        distinct = sorted((key for key in dict.fromkeys(keys) if key not in self.kept), key=len)
+        firsts: dict[tuple[int, ...], int] = {}
+        for index, key in enumerate(keys):
+            firsts.setdefault(key, index)
+        distinct = sorted((key for key in firsts if key not in self.kept), key=len)
         slots = {prompt: first_slot + offset for offset, prompt in enumerate(distinct)}
         if distinct:
             shared = self._store_prefix(commonprefix([prompt[:-1] for prompt in distinct]))
             for slot in slots.values():
                 self.cache.move(self.spare, slot, shared)
             self._run([prompt[shared:-1] for prompt in distinct], shared, first_slot)
-        order = [keys.index(prompt) for prompt in distinct]
+        order = [firsts[prompt] for prompt in distinct]
         for index in sorted(set(range(len(keys))) - set(order)):
             key, slot = keys[index], first_slot + len(order)
             if key in slots:

@@ -61,16 +61,17 @@ class SlotCache(Cache):
         return all_keys, all_values
 
     def copy_out(self, slot: int, length: int) -> list[Tensor]:
-        return [buffer[slot, :, :length].clone() for pair in self.buffers.values() for buffer in pair]
+        return [part.clone() for part in self._parts(slot, length)]
 
     def copy_in(self, slot: int, copies: list[Tensor]) -> None:
         for buffer, copy in zip(chain(*self.buffers.values()), copies, strict=True):
             buffer[slot, :, : copy.shape[1]] = copy
 
     def move(self, source: int, target: int, length: int) -> None:
-        for buffers in self.buffers.values():
-            for buffer in buffers:
-                buffer[target, :, :length] = buffer[source, :, :length]
+        self.copy_in(target, self._parts(source, length))
+
+    def _parts(self, slot: int, length: int) -> list[Tensor]:
+        return [buffer[slot, :, :length] for buffer in chain(*self.buffers.values())]
 
 
 def forward(

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -59,15 +59,6 @@ def load_questions(
     if benchmark and benchmark.shuffled:
         table = table.take(random.Random(seed).sample(range(table.num_rows), table.num_rows))
     return QuestionSet(name, grader, table.slice(0, limit))
-
-
-def load_question_sets(sources: Sequence[str], **options: Any) -> list[QuestionSet]:
-    """Several sets, whose names tell them apart. `options` are those of `load_questions`."""
-    sets = [load_questions(source, **options) for source in sources]
-    for name, count in Counter(found.name for found in sets).items():
-        if count > 1:
-            raise InputError(f"Two of the data sets are named {name}. Pass each once, or rename one file.")
-    return sets
 
 
 def _benchmark_rows(name: str, benchmark: Benchmark, split: str | None, seed: int) -> pa.Table:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from calib.metrics.calibration import Floats, Ints, Reliability, auroc, bin_index, reliability
+from calib.metrics.calibration import Floats, Ints, Reliability, auroc, bin_index, brier, ece, reliability
 from calib.metrics.intervals import MAX_BLOCKS, Interval, around, draw, tally
 from calib.sts.calibration import survival
 from calib.sts.fit import BINS
@@ -88,14 +88,10 @@ def score(records: Records, confidence: Floats, bins: int = BINS) -> Score:
     for position, chances in enumerate(survival(confidence)):
         reach = records.lengths > position
         p, y = chances[reach], (records.accepted[reach] > position).astype(np.float64)
-        own, gap = run[reach], p - y
-        gaps.append(tally(own, bin_index(p, bins), (count, bins), gap))
-        squares = np.bincount(own, gap**2, count)
-        errors += squares
-        # The sums that are resampled also give the estimates.
-        ece, brier = float(np.abs(gaps[-1].sum(axis=0)).sum() / p.size), float(squares.sum() / p.size)
-        means = float(y.mean()), float(p.mean())
-        positions.append(PositionScore(p.size, *means, ece, brier, auroc(p, y), reliability(p, y, bins)))
+        metrics = ece(p, y, bins), brier(p, y), auroc(p, y), reliability(p, y, bins)
+        positions.append(PositionScore(p.size, float(y.mean()), float(p.mean()), *metrics))
+        gaps.append(tally(run[reach], bin_index(p, bins), (count, bins), p - y))
+        errors += np.bincount(run[reach], (p - y) ** 2, count)
     drawn = draw(count, 0)  # [resample, run]
     labels = drawn @ np.bincount(run, records.lengths)
     ece_draws, brier_draws = np.abs(drawn @ np.hstack(gaps)).sum(axis=1) / labels, drawn @ errors / labels

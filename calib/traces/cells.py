@@ -121,7 +121,7 @@ def _gold(text: str) -> list[str] | None:
     if text == "[]" or text in SPREADSHEET_ERRORS:
         return None
     # Only quoted items make a list: [0, 1] is an answer, an interval.
-    if text[0] == "[" and re.match(r"""\[\s*["']""", text):
+    if re.match(r"""\[\s*["']""", text):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, RecursionError):
                 # numpy prints ['a' 'b'], which Python would read as one answer, 'ab'.
