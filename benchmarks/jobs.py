@@ -22,7 +22,7 @@ from benchmarks.sts import overconfident_records
 from calib.storage import Location
 from calib.sts.record_files import write_records
 from calib.traces.schema import write_parquet
-from rayjobs.cli import parse_job
+from rayjobs.cli.main import parse_job
 from rayjobs.runtime import connect
 
 ASKING = "--model {tiny}/target --engine transformers --max-tokens 16"

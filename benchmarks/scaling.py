@@ -21,18 +21,18 @@ from calib.sampling.asking import Asking
 from calib.sampling.reasoning import ReasoningPrompt
 from calib.sampling.rows import sample_rows
 from calib.storage import Location
-from rayjobs.engines import engine_step
-from rayjobs.resources import Pool
 from rayjobs.runtime import connect
-from rayjobs.stage import missing_tasks, run_stage
-from rayjobs.store import TraceStore
+from rayjobs.runtime.resources import Pool
+from rayjobs.stages.models import engine_step
+from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.store import TraceStore
 
 BATCH = 8
 MEAN_TRACE_SECONDS = 1.0
 TRACES_AN_ACTOR = 400
 # VmHWM, because getrusage's peak is inherited from the parent process.
 MEASURED_JOB = (
-    "import sys; from rayjobs.cli import main; assert main(sys.argv[1:]) == 0; "
+    "import sys; from rayjobs.cli.main import main; assert main(sys.argv[1:]) == 0; "
     "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024)"
 )
 

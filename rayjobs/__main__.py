@@ -1,6 +1,6 @@
 import sys
 
-from rayjobs.cli import program
+from rayjobs.cli.main import program
 
 if __name__ == "__main__":
     sys.exit(program())

@@ -1,8 +1,8 @@
 """`cascade`: the least confident questions go to a stronger model, which sees only the question."""
 
-from rayjobs.folder import Outcome
-from rayjobs.redo import redo
+from rayjobs.runs.folder import Outcome
 from rayjobs.settings.cascade import CascadeSettings
+from rayjobs.stages.redo import redo
 
 
 def run(settings: CascadeSettings) -> Outcome:

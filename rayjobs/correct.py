@@ -1,9 +1,9 @@
 """`correct`: a model is shown its least confident answers, and revises them."""
 
 from calib.verbal.prompts import revision_request
-from rayjobs.folder import Outcome
-from rayjobs.redo import redo
+from rayjobs.runs.folder import Outcome
 from rayjobs.settings.correct import CorrectSettings
+from rayjobs.stages.redo import redo
 
 
 def run(settings: CorrectSettings) -> Outcome:

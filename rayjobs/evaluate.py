@@ -2,9 +2,9 @@
 
 from calib.metrics.evaluation import check_and_pair, evaluate
 from calib.metrics.groups import COLUMNS, split_groups
-from calib.report.evaluation import evaluation_section
+from calib.metrics.report.section import evaluation_section
 from calib.traces.readers import iter_traces
-from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.settings.evaluate import EvaluateSettings
 
 

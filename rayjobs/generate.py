@@ -17,17 +17,24 @@ from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
 from calib.traces.schema import Status
 from calib.voting.stopping import Adaptive, DeepConf
-from rayjobs.console import say
-from rayjobs.engines import Work, engine_config, engine_identity, engine_pool, engine_step, rows_per_task
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.grading import Grading
-from rayjobs.pipeline import Step
-from rayjobs.prompting import question_sets, reasoning_prompt, sampling, verbal_plan
-from rayjobs.resources import requested
+from rayjobs.cli.console import say
+from rayjobs.runs.folder import Outcome, open_folder, planned
+from rayjobs.runtime.resources import requested
 from rayjobs.settings.generate import GenerateSettings
-from rayjobs.stage import missing_tasks, run_stage
-from rayjobs.store import TraceStore
-from rayjobs.traces_summary import finish_traces
+from rayjobs.stages.graders import Grading
+from rayjobs.stages.models import (
+    Work,
+    engine_config,
+    engine_identity,
+    engine_pool,
+    engine_step,
+    rows_per_task,
+)
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.prompting import question_sets, reasoning_prompt, sampling, verbal_plan
+from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.store import TraceStore
+from rayjobs.stages.summary import finish_traces
 
 # An adaptive rule keeps about this many samples of a question in flight.
 SAMPLES_IN_FLIGHT = 4

@@ -10,13 +10,13 @@ from calib.grading.grader import GRADERS, check_gold
 from calib.questions.defaults import choose_grader
 from calib.traces.readers import iter_traces
 from calib.traces.schema import KEY, with_columns
-from rayjobs.engines import MOST_ROWS_A_TASK
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.grading import Grading
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.settings.grade import GradeSettings
-from rayjobs.stage import missing_tasks, remembered, run_on_driver, run_stage
-from rayjobs.store import TraceStore
-from rayjobs.traces_summary import finish_traces
+from rayjobs.stages.graders import Grading
+from rayjobs.stages.models import MOST_ROWS_A_TASK
+from rayjobs.stages.stage import missing_tasks, remembered, run_on_driver, run_stage
+from rayjobs.stages.store import TraceStore
+from rayjobs.stages.summary import finish_traces
 
 MOST_ROWS_ON_DRIVER = 5000
 

@@ -3,10 +3,10 @@
 from calib.report.comparison import compared_groups, comparison_sections, load_runs
 from calib.report.page import write_report
 from calib.storage import Location
-from rayjobs.console import say, show
-from rayjobs.folder import Outcome, open_folder, planned
+from rayjobs.cli.console import say, show
+from rayjobs.runs.folder import Outcome, open_folder, planned
+from rayjobs.runs.tracking import log_run
 from rayjobs.settings.report import ReportSettings
-from rayjobs.tracking import log_run
 
 
 def run(settings: ReportSettings) -> Outcome:

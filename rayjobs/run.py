@@ -11,9 +11,9 @@ from calib.errors import InputError
 from calib.models.loading import read_model_config
 from calib.report.blocks import Cell, Section, Table
 from calib.storage import Location
-from rayjobs.console import say
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.recipe import RecipeStep, load_recipe
+from rayjobs.cli.console import say
+from rayjobs.recipes.loading import RecipeStep, load_recipe
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.base import JobSettings
 from rayjobs.settings.run import RunSettings

@@ -10,15 +10,15 @@ from calib.errors import InputError
 from calib.sampling.verbal import ConfidenceReader, Scorer
 from calib.traces.readers import iter_traces
 from calib.verbal.elicitation import trained_folder
-from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.pipeline import Step
-from rayjobs.prompting import elicitation_of
-from rayjobs.resources import requested
+from rayjobs.runs.folder import Outcome, open_folder, planned
+from rayjobs.runtime.resources import requested
 from rayjobs.settings.score import ScoreSettings
-from rayjobs.stage import missing_tasks, remembered, run_stage
-from rayjobs.store import TraceStore
-from rayjobs.traces_summary import finish_traces
+from rayjobs.stages.models import engine_config, engine_identity, engine_pool, engine_step
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.prompting import elicitation_of
+from rayjobs.stages.stage import missing_tasks, remembered, run_stage
+from rayjobs.stages.store import TraceStore
+from rayjobs.stages.summary import finish_traces
 
 ROWS_A_TASK = 128
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.report.speculation import SetResult, speculation_section
 from calib.report.traces import COLUMNS, summarise_traces
 from calib.sampling.rows import sample_rows
 from calib.sts.calibration import Calibration, load_calibration
@@ -18,16 +17,17 @@ from calib.sts.decoding import Decoding
 from calib.sts.judgement import score
 from calib.sts.pairing import check_pair
 from calib.sts.record_files import RECORDS_FILE, write_records
+from calib.sts.report.speculation import SetResult, speculation_section
 from calib.sts.rounds import acceptance_of, records_of
 from calib.sts.speculator import Speculator
-from rayjobs.folder import Outcome, RunFolder, open_folder, planned
-from rayjobs.pipeline import Step
-from rayjobs.prompting import question_sets
-from rayjobs.resources import model_pool, requested
+from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.runtime.resources import model_pool, requested
 from rayjobs.settings.speculate import SpeculateSettings
-from rayjobs.stage import missing_tasks, run_stage
-from rayjobs.store import TraceStore
-from rayjobs.traces_summary import finish_traces
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.prompting import question_sets
+from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.store import TraceStore
+from rayjobs.stages.summary import finish_traces
 
 # A task holds more than one batch, so that finished rows have others to hand their slots to.
 BATCHES_A_TASK = 4

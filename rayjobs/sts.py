@@ -8,7 +8,6 @@ import numpy as np
 
 from calib.errors import InputError
 from calib.report.page import prepare_drawing
-from calib.report.sts import fit_section, replay_section, verdict_section
 from calib.storage import Location
 from calib.sts.bias import fit_biases
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
@@ -18,7 +17,8 @@ from calib.sts.judgement import MIN_RECORDS
 from calib.sts.record_files import find_files, group_sets, read_files
 from calib.sts.records import Records
 from calib.sts.replay import DEFAULT_RATES, StepRates
-from rayjobs.folder import Outcome, open_folder, planned
+from calib.sts.report.fit import fit_section, replay_section, verdict_section
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.sts import StsSettings
 
@@ -115,7 +115,7 @@ def _read_enough(files: list[Location]) -> Records:
 def _fit_on_tune(
     records: Records, unfitted: Fit, slices: list[np.ndarray], where: Location, workers: int | None
 ) -> Fit:
-    from rayjobs.tuning import Config, Results, run_trials
+    from rayjobs.trials.driver import Config, Results, run_trials
 
     def settle(results: Results) -> Fit:
         scores = np.array([ece for _, metrics in results for ece in metrics["curve"]])

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from calib.errors import InputError
-from calib.report.sweep import sweep_section
 from calib.storage import plain
 from calib.traces.schema import write_parquet
 from calib.voting.cells import Sums, grid, score_trial
 from calib.voting.poll import Poll
+from calib.voting.report.sweep import sweep_section
 from calib.voting.search import GridSearch, OptunaSearch
 from calib.voting.sweep import Sweep
 from calib.voting.weights import Weights
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.polls import PollSource
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.sweep import SweepSettings
+from rayjobs.stages.sample_sets import PollSource
 
 SCORES_A_WORKER = 200_000_000  # about as long as another actor takes to start
 
@@ -41,7 +41,7 @@ def run(settings: SweepSettings) -> Outcome:
         sweeps = [Sweep.of(own, settings.folds, settings.seed) for own in _by_model(polls)]
         folder = stack.enter_context(open_folder(settings))
         stack.enter_context(connect())
-        from rayjobs.tuning import real_cores, run_trials
+        from rayjobs.trials.driver import real_cores, run_trials
 
         sums = [one for sweep in sweeps for one in sweep.sums]
         scores = search.size * sum(one.means.size for one in sums)

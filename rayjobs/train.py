@@ -10,21 +10,21 @@ from typing import Any
 from calib.errors import InputError, JobError
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
-from calib.report.training import training_section
 from calib.storage import Location
 from calib.traces.readers import read_traces
 from calib.verbal.dataset import COLUMNS, Dataset, build_dataset
 from calib.verbal.elicitation import ELICITATION_FILE, Elicitation, load_elicitation
 from calib.verbal.plan import Plan
 from calib.verbal.preflight import check_plan, read_deepspeed_file
-from rayjobs.console import progress, say
-from rayjobs.folder import Outcome, RunFolder, open_folder, planned
-from rayjobs.resources import Pool, model_pool, requested
+from calib.verbal.report.training import training_section
+from rayjobs.cli.console import progress, say
+from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.runs.tracking import log_step
 from rayjobs.runtime import connect
-from rayjobs.scheduling import await_workers
+from rayjobs.runtime.resources import Pool, model_pool, requested
+from rayjobs.runtime.scheduling import await_workers
 from rayjobs.settings.train import TrainSettings
-from rayjobs.tracking import log_step
-from rayjobs.train_workers import HISTORY, PROBE_ROWS, Assignment, Record, fit, on_a_worker
+from rayjobs.training.workers import HISTORY, PROBE_ROWS, Assignment, Record, fit, on_a_worker
 
 
 def run(settings: TrainSettings) -> Outcome:

@@ -9,19 +9,19 @@ from typing import Any
 import ray
 
 from calib.errors import InputError, JobError
-from calib.report.training import tuning_section
 from calib.storage import Location
 from calib.verbal.plan import Diverged
 from calib.verbal.prompts import PROMPTS
+from calib.verbal.report.training import tuning_section
 from rayjobs import train
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.resources import model_pool, requested
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
+from rayjobs.runtime.resources import model_pool, requested
 from rayjobs.settings.loading import build_settings
 from rayjobs.settings.train import TrainSettings
 from rayjobs.settings.tune import TuneSettings
-from rayjobs.train_workers import result_of
-from rayjobs.tuning import Config, Metrics, run_trials
+from rayjobs.training.workers import result_of
+from rayjobs.trials.driver import Config, Metrics, run_trials
 
 
 def run(settings: TuneSettings) -> Outcome:

@@ -2,17 +2,17 @@
 
 from contextlib import nullcontext
 
-from calib.report.voting import vote_section
 from calib.storage import plain
 from calib.traces.schema import write_parquet
 from calib.voting.analysis import Plan, analyse
+from calib.voting.report.section import vote_section
 from calib.voting.rules import Cdg
 from calib.voting.studies import ABLATED_POSITIONS
 from calib.voting.weights import Weights, read_sweep
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.polls import PollSource
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.vote import VoteSettings
+from rayjobs.stages.sample_sets import PollSource
 
 
 def run(settings: VoteSettings) -> Outcome:

@@ -55,7 +55,7 @@ def ray_session():
 @pytest.fixture
 def cli(capsys):
     """Runs `calib ARGUMENTS` in this process."""
-    from rayjobs.cli import main
+    from rayjobs.cli.main import main
 
     def call(*arguments):
         capsys.readouterr()

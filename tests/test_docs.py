@@ -10,8 +10,8 @@ from commands import FENCE, blocks, calib_commands
 from processes import ROOT
 
 from calib.storage import Location
-from rayjobs.cli import TOOLS, Commands, parse_job
-from rayjobs.recipe import load_recipe
+from rayjobs.cli.main import TOOLS, Commands, parse_job
+from rayjobs.recipes.loading import load_recipe
 from rayjobs.settings import JOBS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -27,11 +27,11 @@ REPLICA = """
 import pyarrow as pa, ray, sys
 from calib.engines.protocol import EngineConfig
 from calib.storage import Location
-from rayjobs.engines import engine_pool
+from rayjobs.stages.models import engine_pool
 from rayjobs.settings.base import ClusterSettings
-from rayjobs.pipeline import Step
-from rayjobs.stage import missing_tasks, run_stage
-from rayjobs.store import TraceStore
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.store import TraceStore
 
 store, rows = TraceStore(Location.of(sys.argv[1])), pa.table({"sample": [0]})
 start = lambda: lambda rows: rows.append_column("gpus", [[len(ray.get_gpu_ids())]])

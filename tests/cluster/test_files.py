@@ -13,8 +13,8 @@ from processes import ROOT
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
 
-from rayjobs.cli import parse_job
-from rayjobs.resources import OFF_GPU_NODES
+from rayjobs.cli.main import parse_job
+from rayjobs.runtime.resources import OFF_GPU_NODES
 
 GPU_LABEL = {name: value.removeprefix("!") for name, value in OFF_GPU_NODES.items()}
 

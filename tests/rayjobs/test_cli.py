@@ -15,7 +15,7 @@ def test_every_setting_has_help(cli, job):
 
 def test_help_imports_nothing_heavy():
     program = (
-        "import sys; from rayjobs.cli import main; from rayjobs.settings import JOBS\n"
+        "import sys; from rayjobs.cli.main import main; from rayjobs.settings import JOBS\n"
         "for job in JOBS: main([job, '--help'])\n"
         "assert not (heavy := {'ray', 'torch', 'transformers', 'matplotlib'} & sys.modules.keys()), heavy"
     )

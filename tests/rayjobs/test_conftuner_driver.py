@@ -20,11 +20,12 @@ from calib.traces.schema import write_parquet
 from calib.verbal.elicitation import load_elicitation
 from calib.verbal.plan import Diverged
 from calib.verbal.prompts import PROMPTS
-from rayjobs import score, train, train_workers
-from rayjobs.engines import engine_config
-from rayjobs.prompting import redo_prompt, verbal_plan
-from rayjobs.resources import Pool
+from rayjobs import score, train
+from rayjobs.runtime.resources import Pool
 from rayjobs.settings.loading import build_settings
+from rayjobs.stages.models import engine_config
+from rayjobs.stages.prompting import redo_prompt, verbal_plan
+from rayjobs.training import workers as train_workers
 
 
 @pytest.fixture

@@ -33,7 +33,9 @@ def test_a_spreadsheet_gets_from_its_first_message_to_a_report(cli, answers, tmp
 
 def test_evaluate_loads_none_of_the_slow_libraries(answers):
     slow = {"ray", "torch", "sklearn", "scipy.stats", "wandb"}
-    code = f"import sys, rayjobs.cli; sys.exit(rayjobs.cli.main() or {slow} & set(sys.modules) or 0)"
+    code = (
+        f"import sys, rayjobs.cli.main; sys.exit(rayjobs.cli.main.main() or {slow} & set(sys.modules) or 0)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, *answers, "--confidence-scale=100"], capture_output=True
     )

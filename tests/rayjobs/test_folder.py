@@ -5,10 +5,10 @@ from calib.engines.protocol import EngineConfig
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.schema import write_parquet
-from rayjobs.engines import engine_identity
-from rayjobs.folder import open_folder
+from rayjobs.runs.folder import open_folder
 from rayjobs.settings.generate import GenerateSettings
-from rayjobs.store import TraceStore
+from rayjobs.stages.models import engine_identity
+from rayjobs.stages.store import TraceStore
 
 
 def settings(out, **changes):
@@ -66,7 +66,7 @@ def test_a_save_that_lands_but_reports_failure_doubles_nothing(tmp_path, monkeyp
     store = TraceStore(Location.of(tmp_path))
     store.add(rows("a").append_column("level", [[1]]))
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr("rayjobs.store.write_parquet", land_and_fail)
+        patch.setattr("rayjobs.stages.store.write_parquet", land_and_fail)
         store.save()
     store.add(rows("b").append_column("level", [["hard"]]))
     store.save()

@@ -6,8 +6,8 @@ import pytest
 from calib.errors import InputError
 from calib.traces.keys import Keys
 from calib.voting.reading import stack
-from rayjobs.polls import PollSource, _reduce_part
 from rayjobs.settings.polls import PollSettings
+from rayjobs.stages.sample_sets import PollSource, _reduce_part
 
 
 def samples_by_workers(folder, extra, column):

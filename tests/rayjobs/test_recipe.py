@@ -1,7 +1,7 @@
 import pytest
 
 from calib.storage import Location
-from rayjobs.recipe import SHIPPED, load_recipe
+from rayjobs.recipes.loading import SHIPPED, load_recipe
 
 OUT = Location.of("/runs/x")
 FIRST = "steps:\n  first: {job: generate, model: m, dataset: arithmetic, base_url: 'http://127.0.0.1:9/v1'}\n"

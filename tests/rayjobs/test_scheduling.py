@@ -3,7 +3,7 @@ import ray
 
 from calib.errors import InputError
 from calib.storage import Location
-from rayjobs import scheduling
+from rayjobs.runtime import scheduling
 
 
 def test_a_folder_that_workers_cannot_see_is_refused(ray_session, tmp_path, monkeypatch):

@@ -15,10 +15,10 @@ from stand_in import sampling_from, solve
 
 from calib.errors import EngineDied, JobError
 from calib.storage import Location
-from rayjobs.pipeline import Step, _gathered
-from rayjobs.resources import Pool
-from rayjobs.stage import _supervise, missing_tasks, remembered, run_stage
-from rayjobs.store import TraceStore
+from rayjobs.runtime.resources import Pool
+from rayjobs.stages.pipeline import Step, _gathered
+from rayjobs.stages.stage import _supervise, missing_tasks, remembered, run_stage
+from rayjobs.stages.store import TraceStore
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 ROWS = pa.Table.from_pylist(
@@ -36,7 +36,7 @@ def stage(tmp_path, *workers):
 
 @pytest.mark.parametrize(("room", "reads"), [(2 * ROWS.nbytes, 2), (ROWS.nbytes, 4)])
 def test_an_input_is_read_once_if_it_can_be_kept(monkeypatch, room, reads):
-    monkeypatch.setattr("rayjobs.stage.MOST_KEPT_BYTES", room)
+    monkeypatch.setattr("rayjobs.stages.stage.MOST_KEPT_BYTES", room)
     made = []
     batches = remembered(lambda: made.append(None) or [ROWS, ROWS])
     next(iter(batches()))  # a walk that stops early keeps nothing
@@ -81,14 +81,14 @@ def test_an_engine_that_keeps_dying_fails_the_job_and_labels_nothing(tmp_path, m
     def die(rows):
         raise EngineDied("out of memory")
 
-    monkeypatch.setattr("rayjobs.pipeline.TASK_RETRIES", 1)
+    monkeypatch.setattr("rayjobs.stages.pipeline.TASK_RETRIES", 1)
     with pytest.raises(JobError, match="keep dying"):
         stage(tmp_path, die)
     assert not (tmp_path / "run/traces").exists()
 
 
 def test_a_stage_that_has_lost_its_nodes_gives_up(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayjobs.stage.SAVE_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr("rayjobs.stages.stage.SAVE_EVERY_SECONDS", 0.01)
     store, never = TraceStore(Location.of(tmp_path)), threading.Event()
     store.add(ROWS)
     with pytest.raises(JobError, match="nodes of Generate were lost"):

@@ -1,8 +1,8 @@
 import pytest
 
 from calib.errors import InputError
+from rayjobs.cli.submit import PATH_SETTINGS, pack
 from rayjobs.settings import JOBS, settings_class
-from rayjobs.submit import PATH_SETTINGS, pack
 
 
 @pytest.fixture
@@ -38,6 +38,6 @@ def test_what_cannot_work_is_refused_before_it_is_sent(parcel, monkeypatch):
         pack(["evaluate", "secret.txt"], parcel)
     with pytest.raises(InputError, match="--bins"):
         pack(["evaluate", "secret.txt", "--bins", "0"], parcel)
-    monkeypatch.setattr("rayjobs.submit.MOST_BYTES", 5)
+    monkeypatch.setattr("rayjobs.cli.submit.MOST_BYTES", 5)
     with pytest.raises(InputError, match="bucket"):
         pack(["evaluate", "data", "--out", "/mount/run"], parcel)

@@ -2,7 +2,7 @@ import pytest
 
 from calib.errors import InputError
 from calib.report.blocks import Chart, Section, Series, Table
-from rayjobs import tracking
+from rayjobs.runs import tracking
 from rayjobs.settings.evaluate import EvaluateSettings
 
 KEY = "0123456789abcdef" * 2 + "01234567"

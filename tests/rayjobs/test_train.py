@@ -16,7 +16,7 @@ from calib.models.chat import Chat
 from calib.models.loading import load_model, load_tokenizer
 from calib.traces.readers import read_traces
 from calib.verbal.elicitation import load_elicitation
-from rayjobs.cli import main
+from rayjobs.cli.main import main
 from tests.processes import ROOT, running, vllm_server, wait_for
 
 

@@ -7,7 +7,7 @@ import ray
 
 from calib.errors import JobError
 from calib.storage import Location
-from rayjobs.tuning import run_trials
+from rayjobs.trials.driver import run_trials
 
 
 def two_rounds(results):

@@ -133,7 +133,7 @@ def test_a_small_file_without_gold_or_tokens_gets_answers_and_starts_no_ray(tmp_
     (tmp_path / "in.csv").write_text(
         "Question,Answer,Confidence\nHalf?,0.5,10%\nHalf?,1/2,20%\nHalf?,2,90%\n"
     )
-    program = "import sys; from rayjobs.cli import main; sys.exit(main() or 'ray' in sys.modules)"
+    program = "import sys; from rayjobs.cli.main import main; sys.exit(main() or 'ray' in sys.modules)"
     subprocess.run(
         [sys.executable, "-c", program, "vote", tmp_path / "in.csv", "--out", tmp_path / "out"], check=True
     )

@@ -7,8 +7,8 @@ from calib.metrics import groups as grouping
 from calib.metrics.calibration import brier
 from calib.metrics.evaluation import check_and_pair, evaluate
 from calib.metrics.groups import split_groups
+from calib.metrics.report.section import evaluation_section
 from calib.report.blocks import Chart
-from calib.report.evaluation import evaluation_section
 from calib.storage import plain
 from calib.traces.schema import with_columns
 

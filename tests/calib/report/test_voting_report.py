@@ -2,7 +2,7 @@ import pytest
 
 from calib.metrics.intervals import mean_interval
 from calib.metrics.significance import compare_paired
-from calib.report.voting import difference
+from calib.voting.report.section import difference
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calib.report.routing import routing_section
+from calib.verbal.report.routing import routing_section
 from calib.verbal.routing import accuracy_curve, route
 
 

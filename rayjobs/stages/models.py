@@ -14,10 +14,10 @@ from calib.errors import InputError
 from calib.models.loading import read_model_config, resolve_adapter, resolve_model, weights_digest
 from calib.storage import Location
 from calib.traces.schema import Status
-from rayjobs.pipeline import Step, Worker
-from rayjobs.resources import Pool, light_pool, model_pool
+from rayjobs.runtime.resources import Pool, light_pool, model_pool
 from rayjobs.settings.base import ClusterSettings
 from rayjobs.settings.engine import EngineSettings
+from rayjobs.stages.pipeline import Step, Worker
 
 TOKENS_A_TASK = 16_384  # a task's rows are saved together, so long traces get tasks of their own
 MOST_ROWS_A_TASK = 32

@@ -15,9 +15,9 @@ import click
 import calib
 from calib.errors import InputError
 from calib.storage import Location
-from rayjobs.cli import parse_job
-from rayjobs.console import say
-from rayjobs.recipe import load_recipe
+from rayjobs.cli.console import say
+from rayjobs.cli.main import parse_job
+from rayjobs.recipes.loading import load_recipe
 from rayjobs.settings.base import digest
 from rayjobs.settings.run import RunSettings
 
@@ -37,7 +37,7 @@ PATH_SETTINGS = {
     ),
     *("model", "target", "draft", "judge_model", "adapter", "steps_table", "confidence_calibration_path"),
 }
-CODE = (Path(calib.__file__).parent, Path(__file__).parent)
+CODE = (Path(calib.__file__).parent, Path(__file__).parents[1])
 
 
 @click.command("submit", context_settings={"allow_interspersed_args": False})

@@ -3,8 +3,8 @@
 from typing import Any
 
 from calib.report.blocks import Cell, Chart, Note, Section, Table, format_interval
-from calib.report.voting_charts import position_charts, profile_charts, scaling_charts, stopping_charts
-from calib.report.voting_studies import significance_tables, study_tables
+from calib.voting.report.charts import position_charts, profile_charts, scaling_charts, stopping_charts
+from calib.voting.report.studies import significance_tables, study_tables
 
 Results = dict[str, Any]
 

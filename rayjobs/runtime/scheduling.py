@@ -10,8 +10,8 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 from calib.errors import InputError, JobError
 from calib.storage import Location
-from rayjobs.console import say
-from rayjobs.resources import Pool, alive_nodes
+from rayjobs.cli.console import say
+from rayjobs.runtime.resources import Pool, alive_nodes
 
 PATIENCE_SECONDS = 3  # before the first word about waiting
 REMIND_EVERY_SECONDS = 30

@@ -17,7 +17,7 @@ from calib.storage import Location
 from calib.verbal.dataset import Dataset, measure
 from calib.verbal.plan import Diverged, Plan
 from calib.verbal.scale import Scale
-from rayjobs.resources import Pool
+from rayjobs.runtime.resources import Pool
 
 RESTARTS = 3
 PROBE_ROWS = 4

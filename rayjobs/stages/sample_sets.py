@@ -20,7 +20,7 @@ from calib.traces.schema import KEY, with_columns
 from calib.voting.grouping import build_polls
 from calib.voting.poll import Poll
 from calib.voting.reading import read_options, reduce_batches, stack
-from rayjobs.console import progress
+from rayjobs.cli.console import progress
 from rayjobs.settings.polls import PollSettings
 
 
@@ -54,10 +54,10 @@ class PollSource:
     def _reduce_on_ray(self, positions: Sequence[float]) -> list[pa.Table]:
         import ray.data
 
-        from rayjobs.pipeline import quiet
-        from rayjobs.resources import OFF_GPU_NODES, Pool
-        from rayjobs.scheduling import await_workers
-        from rayjobs.tuning import real_cores
+        from rayjobs.runtime.resources import OFF_GPU_NODES, Pool
+        from rayjobs.runtime.scheduling import await_workers
+        from rayjobs.stages.pipeline import quiet
+        from rayjobs.trials.driver import real_cores
 
         await_workers([Pool(1)], Location.of(self.settings.folder), self.settings.wait_minutes)
         work = partial(_reduce_part, self.parts, self.options, positions, self.settings.window)

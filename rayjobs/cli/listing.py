@@ -5,8 +5,8 @@ import click
 from calib.questions.benchmarks import BENCHMARKS
 from calib.report.blocks import Cell, Table
 from calib.voting.presets import PRESETS
-from rayjobs.console import print_table
-from rayjobs.recipe import SHIPPED
+from rayjobs.cli.console import print_table
+from rayjobs.recipes.loading import SHIPPED
 from rayjobs.settings.loading import read_yaml
 
 

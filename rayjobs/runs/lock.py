@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from calib.errors import InputError
 from calib.storage import Location
-from rayjobs.console import say
+from rayjobs.cli.console import say
 
 BEAT_SECONDS = 3.0
 SILENT_BEATS = 5

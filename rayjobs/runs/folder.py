@@ -10,8 +10,8 @@ from typing import Any
 from calib.errors import InputError
 from calib.report.blocks import Section
 from calib.storage import Location, plain
-from rayjobs.console import say, show
-from rayjobs.lock import exclusive
+from rayjobs.cli.console import say, show
+from rayjobs.runs.lock import exclusive
 from rayjobs.settings.base import JobSettings
 
 LIBRARIES = ("ray-calib", "ray", "torch", "transformers", "peft", "deepspeed", "vllm", "pyarrow", "numpy")
@@ -54,7 +54,7 @@ class RunFolder:
         write_report(self.location, f"calib {self.settings.job}", list(sections), self.config)
         (self / "summary.json").write_json(summary)
         if self.settings.wandb:
-            from rayjobs.tracking import log_run
+            from rayjobs.runs.tracking import log_run
 
             log_run(self.settings, summary, list(sections))
         show(sections[0])
@@ -82,7 +82,7 @@ def open_folder(settings: JobSettings, resolved: Mapping[str, Any] | None = None
         raise InputError(f"Cannot reach {location}: {error}. Check --out and its credentials.") from None
     with exclusive(location):
         if settings.wandb:
-            from rayjobs.tracking import start_run
+            from rayjobs.runs.tracking import start_run
 
             start_run(settings)
         (location / "config.json").write_json(config)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
-from calib.report.voting import difference, is_clear
+from calib.voting.report.section import difference, is_clear
 
 Results = dict[str, Any]
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from calib.errors import EngineDied, InputError, JobError
 from calib.traces.files import concat
-from rayjobs.resources import Pool
+from rayjobs.runtime.resources import Pool
 
 TASK_RETRIES = 3
 

@@ -13,7 +13,7 @@ from rayjobs.settings import JOBS
 from rayjobs.settings.base import JobSettings
 from rayjobs.settings.loading import build_settings, parse_yaml, read_yaml, suggestion
 
-SHIPPED = {file.stem: str(file) for file in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
+SHIPPED = {file.stem: str(file) for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 PARTS = ("description", "values", "steps")
 REFERENCE = re.compile(r"\$\{([\w-]+)\}")
 

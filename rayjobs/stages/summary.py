@@ -5,8 +5,8 @@ from typing import Any
 from calib.errors import JobError
 from calib.report.blocks import Section
 from calib.report.traces import COLUMNS, summarise_traces, traces_section
-from rayjobs.folder import Outcome, RunFolder
-from rayjobs.store import TraceStore
+from rayjobs.runs.folder import Outcome, RunFolder
+from rayjobs.stages.store import TraceStore
 
 
 def finish_traces(

@@ -5,9 +5,9 @@ from typing import Any
 
 from calib.metrics.calibration import HEADLINE
 from calib.metrics.evaluation import Summary
+from calib.metrics.report.charts import charts
+from calib.metrics.report.finding import FEW_ANSWERS, finding
 from calib.report.blocks import Cell, Chart, Note, Section, Table, format_interval
-from calib.report.evaluation_charts import charts
-from calib.report.evaluation_finding import FEW_ANSWERS, finding
 
 TITLES = ["Accuracy", "ECE", "AUROC", "Brier"]
 FITS = {"platt": "Platt", "isotonic": "Isotonic"}

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine, EngineConfig
 from calib.grading.grader import Grader, Row, kept_verdicts
-from rayjobs.engines import checked, engine_identity, engine_pool, engine_step
-from rayjobs.pipeline import Step
-from rayjobs.resources import Pool, light_pool
+from rayjobs.runtime.resources import Pool, light_pool
 from rayjobs.settings.grade import GraderSettings
-from rayjobs.store import TraceStore
+from rayjobs.stages.models import checked, engine_identity, engine_pool, engine_step
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.store import TraceStore
 
 MODEL_WORKERS_A_GRADER = 4
 THREADS = 4  # so that one slow check does not hold up the rest

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 # Commands that are not jobs: each is `command` in the module named here.
 TOOLS = {
-    "submit": ("rayjobs.submit", "Run a job on a cluster."),
-    "list": ("rayjobs.listing", "Show the benchmarks, presets and recipes."),
+    "submit": ("rayjobs.cli.submit", "Run a job on a cluster."),
+    "list": ("rayjobs.cli.listing", "Show the benchmarks, presets and recipes."),
 }
 
 
@@ -46,7 +46,7 @@ def parse_job(arguments: Sequence[str]) -> "JobSettings":
 
 
 def _job_command(job: str) -> click.Command:
-    from rayjobs.options import parameters
+    from rayjobs.cli.options import parameters
 
     def start(**_: object) -> None:
         settings = _settings(job, click.get_current_context())
@@ -59,7 +59,7 @@ def _job_command(job: str) -> click.Command:
 
 
 def _settings(job: str, context: click.Context) -> "JobSettings":
-    from rayjobs.options import given_values
+    from rayjobs.cli.options import given_values
     from rayjobs.settings.loading import build_settings, read_yaml
 
     from_file = read_yaml(context.params["config"]) if context.params["config"] else {}

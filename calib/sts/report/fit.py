@@ -6,12 +6,12 @@ from operator import itemgetter
 import numpy as np
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
-from calib.report.speculation import position_table, reliability_chart
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
 from calib.sts.comparison import Comparison
 from calib.sts.fit import Fit
 from calib.sts.records import Records
 from calib.sts.replay import SAMPLE, Replay
+from calib.sts.report.speculation import position_table, reliability_chart
 
 FEW_RECORDS = 200
 METHODS = {"raw": "raw", "sts": "STS", "bias": "scale and bias"}

@@ -22,10 +22,10 @@ from ray.tune.search import Searcher
 
 from calib.errors import JobError
 from calib.storage import Location, plain
-from rayjobs.console import progress
-from rayjobs.resources import Pool, capacity
+from rayjobs.cli.console import progress
 from rayjobs.runtime import usable_cores
-from rayjobs.scheduling import await_workers
+from rayjobs.runtime.resources import Pool, capacity
+from rayjobs.runtime.scheduling import await_workers
 
 Config = dict[str, Any]
 Metrics = dict[str, Any]

@@ -8,24 +8,24 @@ import pyarrow as pa
 
 from calib.engines.protocol import Engine, Sampling
 from calib.errors import InputError
-from calib.report.routing import routing_section
 from calib.sampling.asking import Asking
 from calib.traces.readers import read_traces
 from calib.traces.schema import with_columns, write_parquet
 from calib.verbal.prompts import STOP, strip_confidence
 from calib.verbal.redoing import Redoing, Request
+from calib.verbal.report.routing import routing_section
 from calib.verbal.routing import route
-from rayjobs.console import say
-from rayjobs.engines import engine_config, engine_identity, engine_pool, engine_step, rows_per_task
-from rayjobs.folder import Outcome, open_folder, planned
-from rayjobs.grading import Grading
-from rayjobs.pipeline import Step
-from rayjobs.prompting import redo_prompt
-from rayjobs.resources import requested
+from rayjobs.cli.console import say
+from rayjobs.runs.folder import Outcome, open_folder, planned
+from rayjobs.runtime.resources import requested
 from rayjobs.settings.redo import RedoSettings
-from rayjobs.stage import missing_tasks, run_stage
-from rayjobs.store import TraceStore
-from rayjobs.traces_summary import finish_traces
+from rayjobs.stages.graders import Grading
+from rayjobs.stages.models import engine_config, engine_identity, engine_pool, engine_step, rows_per_task
+from rayjobs.stages.pipeline import Step
+from rayjobs.stages.prompting import redo_prompt
+from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.store import TraceStore
+from rayjobs.stages.summary import finish_traces
 
 
 def redo(settings: RedoSettings, title: str, request: Request, required: Sequence[str] = ()) -> Outcome:

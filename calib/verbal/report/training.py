@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from calib.metrics.report.finding import FEW_ANSWERS
 from calib.report.blocks import Chart, Note, Section, Series, Table, format_cell
-from calib.report.evaluation_finding import FEW_ANSWERS
 
 METRICS = {"ece": "ECE", "auroc": "AUROC", "brier": "Brier"}
 CURVE_POINTS = 50

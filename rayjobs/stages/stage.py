@@ -11,11 +11,11 @@ import pyarrow as pa
 from ray.exceptions import RayError, RayTaskError
 
 from calib.errors import JobError
-from rayjobs.console import progress, say
-from rayjobs.pipeline import Batches, Step, stream
+from rayjobs.cli.console import progress, say
 from rayjobs.runtime import connect
-from rayjobs.scheduling import await_workers, has_node_for
-from rayjobs.store import TraceStore
+from rayjobs.runtime.scheduling import await_workers, has_node_for
+from rayjobs.stages.pipeline import Batches, Step, stream
+from rayjobs.stages.store import TraceStore
 
 SAVE_EVERY_SECONDS = float(os.environ.get("CALIB_SAVE_SECONDS", 30))
 MOST_KEPT_BYTES = 128 << 20

@@ -1,0 +1,1 @@
+"""The reports of training and of redoing answers."""

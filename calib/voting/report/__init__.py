@@ -1,0 +1,1 @@
+"""The reports of `vote` and `sweep`."""

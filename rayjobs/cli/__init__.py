@@ -1,0 +1,1 @@
+"""The command line, and what a job shows in the terminal."""

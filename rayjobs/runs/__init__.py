@@ -1,0 +1,1 @@
+"""The run folder: its identity, its lock and its tracking."""
