@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from calib.errors import InputError
 from calib.metrics.calibration import HEADLINE, auprc, bin_index, headline, reliability
 from calib.metrics.groups import Group
-from calib.metrics.intervals import metric_intervals, paired_intervals
+from calib.metrics.intervals import differences, estimate_metrics, metric_intervals
 from calib.metrics.recalibration import out_of_fold
 from calib.metrics.selective import answers_needed, aurc, guaranteed_threshold, risk_coverage
 from calib.traces.cells import READOUTS
@@ -170,12 +170,12 @@ def _compare(before: Group, after: Group, bins: int, seed: int) -> Summary | Non
     if not shared[0].size:
         return None
     old, new = (_arrays(rows.take(index)) for rows, index in zip(sides, shared, strict=True))
-    differences = paired_intervals((old[0], old[1]), (new[0], new[1]), old[2], bins=bins, seed=seed)
+    changes = differences(*(estimate_metrics(*side, bins=bins, seed=seed) for side in (old, new)))
     return {
         "before": {"name": before.name, **headline(old[0], old[1], bins)},
         "after": {"name": after.name, **headline(new[0], new[1], bins)},
         "n": shared[0].size,
-        "difference": {name: interval and interval._asdict() for name, interval in differences.items()},
+        "difference": {name: interval and interval._asdict() for name, interval in changes.items()},
     }
 
 

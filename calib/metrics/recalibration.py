@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib.metrics.calibration import Floats, checked
-from calib.metrics.intervals import deal
+from calib.metrics.intervals import assign_folds
 
 FOLDS = 5
 
@@ -69,7 +69,7 @@ def out_of_fold(
     Empty where there are fewer questions than folds.
     """
     p, y = checked(confidence, correct)
-    folds = deal(questions, p.size, FOLDS, seed)
+    folds = assign_folds(questions, p.size, FOLDS, seed)
     if folds.max() < FOLDS - 1:
         return {}
     values, level = np.unique(p, return_inverse=True)

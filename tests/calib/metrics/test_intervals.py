@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from calib.metrics.calibration import HEADLINE, headline
-from calib.metrics.intervals import mean_interval, metric_intervals, paired_intervals
+from calib.metrics.intervals import differences, estimate_metrics, mean_interval, metric_intervals
 
 
 def overconfident(rows, seed=0):
@@ -44,7 +44,7 @@ def test_repeating_each_answer_adds_no_certainty():
 def test_pairing_sees_a_change_that_separate_intervals_hide():
     p, y = overconfident(500)
     nudged = p * 0.98
-    change = paired_intervals((p, y), (nudged, y))
+    change = differences(estimate_metrics(p, y), estimate_metrics(nudged, y))
     assert change["brier"].high < 0
     assert width(change["brier"]) < width(metric_intervals(p, y)["brier"]) / 10
     assert change["accuracy"] == (0, 0, 0)
