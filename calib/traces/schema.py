@@ -10,6 +10,9 @@ from calib.storage import Location
 
 KEY = ("model", "dataset", "question_id", "sample")
 
+MESSAGES = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+SIGNAL_PREFIX = "signal_"
+
 SCHEMA = pa.schema(
     {
         "model": pa.string(),
@@ -17,6 +20,8 @@ SCHEMA = pa.schema(
         "question_id": pa.string(),
         "sample": pa.int64(),
         "question": pa.string(),
+        "messages": MESSAGES,
+        "context": pa.string(),
         "gold": pa.list_(pa.string()),
         "response": pa.string(),
         "answer": pa.string(),
@@ -24,6 +29,7 @@ SCHEMA = pa.schema(
         "confidence": pa.float64(),
         "scorer": pa.string(),
         "token_confidence": pa.list_(pa.float32()),
+        "token_logprobs": pa.list_(pa.float32()),
         "num_tokens": pa.int64(),
         "finish_reason": pa.string(),
         "status": pa.string(),
@@ -65,8 +71,8 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
 
 def write_parquet(table: pa.Table, target: Location) -> None:
     """Write in row groups small enough that a reader's memory stays bounded."""
-    floats = [f"{name}.list.element" for name in ("token_confidence",) if name in table.column_names]
-    rows_a_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(1, table.nbytes))
+    floats = [f"{field.name}.list.element" for field in table.schema if field.type == pa.list_(pa.float32())]
+    rows_per_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(1, table.nbytes))
     with target.create() as stream:
         pq.write_table(
             table,
@@ -75,5 +81,5 @@ def write_parquet(table: pa.Table, target: Location) -> None:
             compression_level=1,
             use_dictionary=[field.name for field in table.schema if pa.types.is_string(field.type)],
             use_byte_stream_split=floats,
-            row_group_size=min(rows_a_group, 1 << 20),
+            row_group_size=min(rows_per_group, 1 << 20),
         )
