@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calib.engines.protocol import Completion, Engine
 from calib.grading.equivalence import canonical
@@ -13,61 +16,110 @@ from calib.grading.extraction import trace_answer
 from calib.sampling.asking import Asking
 from calib.sampling.rows import with_completions
 from calib.traces.schema import with_columns
-from calib.voting.features import lowest_window
-from calib.voting.stopping import FixedBudget
+from calib.voting.features import WINDOW, lowest_window
+from calib.voting.stopping import CONSENSUS, LANES, WARM_UP, Adaptive, DeepConf, FixedBudget, Race
 
-# What a rule needs to know of a trace. A task carries these for the samples that are already stored.
-EVIDENCE = ("sample", "answer", "lowest_window")
+# What a rule needs to know of a trace. A question's row carries this for its stored samples.
+EVIDENCE_TYPE = pa.struct(
+    {"sample": pa.int64(), "answer": pa.string(), "lowest_window": pa.float64(), "finish_order": pa.int64()}
+)
+EVIDENCE = tuple(EVIDENCE_TYPE.names)
+QUESTION_KEY = ["dataset", "question_id"]
+SAVINGS_COLUMNS = (*QUESTION_KEY, "num_tokens", "finish_reason")
 
-Evidence = dict[int, tuple[str | None, float]]
+Evidence = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Stopping:
     asking: Asking
     new_rule: Callable[[], FixedBudget]
-    window: int
+    window: int = WINDOW
     exact_answers: bool = False
 
+    @classmethod
+    def from_options(
+        cls,
+        asking: Asking,
+        *,
+        stop: str,
+        samples: int,
+        consensus: float = CONSENSUS,
+        lanes: int = LANES,
+        keep_pct: float = 90,
+        warm_up: int = WARM_UP,
+        window: int = WINDOW,
+        exact_answers: bool = False,
+    ) -> Self:
+        """The keywords are `generate`'s settings of the same names."""
+        rules: dict[str, Callable[[], FixedBudget]] = {
+            "adaptive": partial(Adaptive, samples, consensus),
+            "race": partial(Race, samples, consensus, lanes),
+            "deepconf": partial(DeepConf, samples, keep_pct, consensus, warm_up, window),
+        }
+        return cls(asking, rules[stop], window, exact_answers)
+
+    @property
+    def in_flight(self) -> int:
+        """About how many samples of a question run at once."""
+        return len(self.new_rule().start())
+
     def tasks(self, questions: Iterable[pa.Table], stored: pa.Table) -> Iterator[pa.Table]:
-        """A row for each question that its stored traces do not settle, with those traces' evidence."""
-        known: dict[tuple[str, str], list[dict]] = {}
-        for row in stored.to_pylist():
-            known.setdefault((row.pop("dataset"), row.pop("question_id")), []).append(row)
         for batch in questions:
-            for index, key in enumerate(
-                zip(*batch.select(["dataset", "question_id"]).to_pydict().values(), strict=True)
-            ):
-                traces = known.get(key, [])
-                if not self._catch_up(self.new_rule(), _evidence(traces)).done:
-                    yield with_columns(batch.slice(index, 1), stored=[traces])
+            rows = self.unsettled(batch, stored)
+            yield from (rows.slice(index, 1) for index in range(len(rows)))
+
+    def unsettled(self, questions: pa.Table, stored: pa.Table) -> pa.Table:
+        """The questions that stored traces do not settle, with those traces' evidence added to `stored`."""
+        if "stored" not in questions.column_names:
+            nothing = pa.repeat(pa.scalar([], pa.list_(EVIDENCE_TYPE)), len(questions))
+            questions = questions.append_column("stored", nothing)
+        if not len(stored):
+            return questions
+        evidence: list[Evidence] = questions["stored"].to_pylist()
+        by_key = dict(zip(_keys(questions), evidence, strict=True))
+        stored = stored.filter(pc.is_in(stored["question_id"], questions["question_id"].combine_chunks()))
+        found = stored.select([name for name in EVIDENCE if name in stored.column_names]).to_pylist()
+        for key, trace in zip(_keys(stored), found, strict=True):
+            by_key.get(key, []).append(dict.fromkeys(EVIDENCE) | trace)
+        keep = [not (traces and self._report(self.new_rule(), traces).done) for traces in evidence]
+        questions = with_columns(questions, stored=pa.array(evidence, pa.list_(EVIDENCE_TYPE)))
+        return questions.filter(pa.array(keep, pa.bool_()))
 
     def sample(self, engine: Engine, task: pa.Table) -> Iterator[pa.Table]:
-        """Yield the question's traces as they finish. Only samples that the rule will need are started."""
-        evidence = _evidence(task["stored"][0].as_py())
-        question, rule = task.drop_columns("stored"), self.new_rule()
+        """Yield the traces of one row of `unsettled` as they finish, and at last those that were aborted."""
+        stored: Evidence = task["stored"][0].as_py()
+        question, rule = task.drop_columns("stored"), self._report(self.new_rule(), stored)
+        order = max((trace["finish_order"] or 0 for trace in stored), default=-1) + 1
         running: dict[int, Future[Completion]] = {}
-        while not self._catch_up(rule, evidence).done or running:
-            wanted = range(rule.taken, rule.taken + rule.needed)
-            if new := [sample for sample in wanted if sample not in evidence and sample not in running]:
+        rows = None
+        while True:
+            if new := rule.start():
                 futures = self.asking.submit(engine, _rows(question, new), rule.floor)
                 running.update(zip(new, futures, strict=True))
-            wait(set(running.values()), return_when=FIRST_COMPLETED)
+            if rule.done and rule.aborts and running:
+                engine.abort(list(running.values()))
+                wait(running.values())
+            if rows is not None:
+                yield rows  # only now, so that the engine does not wait for whoever takes them
+            if not running:
+                return
+            wait(running.values(), return_when=FIRST_COMPLETED)
             finished = {
                 sample: running.pop(sample).result() for sample in list(running) if running[sample].done()
             }
-            rows = self._with_evidence(_rows(question, list(finished)), list(finished.values()))
-            evidence |= _evidence(rows.select(EVIDENCE).to_pylist())
-            yield rows
+            rows = self._with_evidence(_rows(question, list(finished)), list(finished.values()), order)
+            order += len(rows)
+            self._report(rule, rows.select(EVIDENCE).to_pylist())
 
-    def _catch_up(self, rule: FixedBudget, evidence: Evidence) -> FixedBudget:
-        """Feed the rule in sample order, up to the first trace that has not finished."""
-        while not rule.done and rule.taken in evidence:
-            answer, lowest = evidence[rule.taken]
-            rule.add(canonical(answer) if answer and not self.exact_answers else answer, lowest)
+    def _report(self, rule: FixedBudget, traces: Evidence) -> FixedBudget:
+        for trace in sorted(traces, key=lambda trace: trace["finish_order"] or 0):
+            answer = trace["answer"]
+            key = canonical(answer) if answer and not self.exact_answers else answer
+            rule.finish(trace["sample"], key, trace["lowest_window"] or np.nan)
         return rule
 
-    def _with_evidence(self, rows: pa.Table, completions: list[Completion]) -> pa.Table:
+    def _with_evidence(self, rows: pa.Table, completions: list[Completion], order: int) -> pa.Table:
         grader, question = rows["grader"][0].as_py(), rows["question"][0].as_py()
         answers = [
             trace_answer(done.text or "", grader, done.finish_reason, question, self.exact_answers)
@@ -78,29 +130,44 @@ class Stopping:
             with_completions(rows, completions),
             answer=answers,
             lowest_window=pa.array(lowest, mask=np.isnan(lowest)),
+            finish_order=order + np.arange(len(rows)),
         )
 
 
-def savings(traces: pa.Table, budget: int) -> dict[str, int]:
-    """What a rule saved, taking the traces that it cut or skipped to be as long as the question's others."""
-    keys = traces.select(["dataset", "question_id"]).to_pydict().values()
-    question = np.unique([repr(key) for key in zip(*keys, strict=True)], return_inverse=True)[1]
-    tokens = traces["num_tokens"].to_numpy()
-    reasons = np.array(traces["finish_reason"].to_pylist())
-    whole = (reasons == "stop") | (reasons == "length")
-    mean_length = np.bincount(question, tokens * whole) / np.bincount(question, whole).clip(min=1)
-    return {
-        "budget": budget * len(mean_length),
-        "drawn": len(traces),
-        "ended_early": int((reasons == "low_confidence").sum()),
-        "tokens": int(tokens.sum()),
-        "estimated_tokens_without_rule": round(budget * mean_length.sum()),
-    }
+def savings(pieces: Iterable[pa.Table], budget: int) -> dict[str, int]:
+    """What a rule saved, taking the traces that it cut or skipped to be as long as the question's others.
+
+    The pieces need `SAVINGS_COLUMNS`.
+    """
+    counts = dict.fromkeys(("drawn", "ended_early", "aborted", "tokens"), 0)
+    sums = []
+    for piece in [pieces] if isinstance(pieces, pa.Table) else pieces:
+        reasons = piece["finish_reason"].to_numpy()
+        tokens, whole = (
+            piece["num_tokens"].fill_null(0).to_numpy(),
+            (reasons == "stop") | (reasons == "length"),
+        )
+        counts["drawn"] += len(piece)
+        counts["ended_early"] += int((reasons == "low_confidence").sum())
+        counts["aborted"] += int((reasons == "aborted").sum())
+        counts["tokens"] += int(tokens.sum())
+        sums.append(_by_question(with_columns(piece, tokens=tokens * whole, whole=whole.astype(np.int64))))
+    mean_length = np.empty(0)
+    if sums:
+        totals = _by_question(pa.concat_tables(sums))
+        mean_length = totals["tokens"].to_numpy() / totals["whole"].to_numpy().clip(min=1)
+    estimate = round(budget * mean_length.sum())
+    return {"budget": budget * mean_length.size, **counts, "estimated_tokens_without_rule": estimate}
+
+
+def _by_question(table: pa.Table) -> pa.Table:
+    sums = table.group_by(QUESTION_KEY).aggregate([("tokens", "sum"), ("whole", "sum")])
+    return sums.rename_columns({"tokens_sum": "tokens", "whole_sum": "whole"})
+
+
+def _keys(table: pa.Table) -> Iterator[tuple[str, str]]:
+    return zip(table["dataset"].to_pylist(), table["question_id"].to_pylist(), strict=True)
 
 
 def _rows(question: pa.Table, samples: list[int]) -> pa.Table:
     return with_columns(question.take([0] * len(samples)), sample=samples)
-
-
-def _evidence(traces: Iterable[dict]) -> Evidence:
-    return {trace["sample"]: (trace["answer"], trace["lowest_window"] or np.nan) for trace in traces}

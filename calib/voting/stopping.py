@@ -1,13 +1,14 @@
 """When to stop sampling a question. `generate` runs these rules live, and `vote` replays them.
 
-A rule follows one question and is fed its finished traces in sample order: finishing order would
-favour short traces. The same rows therefore rebuild the same state.
+A rule follows one question and knows nothing of engines. Its caller starts the samples that `start`
+names, reports each to `finish`, and aborts what is still running once the rule is `done`.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import cache
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -16,14 +17,19 @@ from calib.voting.features import WINDOW
 
 CONSENSUS = 0.95
 WARM_UP = 16
+LANES = 8
 
 
 class FixedBudget:
     """Draws the whole budget. The other rules stop sooner."""
 
+    aborts = False  # whether traces can still be running when it is done
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.taken = 0
+        self.started: set[int] = set()
+        self.finished: dict[int, tuple[Hashable | None, float]] = {}
         self.votes: dict[Hashable, float] = defaultdict(float)
         self.floor: Floor | None = None  # where the next traces are to be ended early
         self.needed = min(budget, self._shortfall())  # further samples before the rule could stop
@@ -35,6 +41,19 @@ class FixedBudget:
     @property
     def leader(self) -> Hashable | None:
         return max(self.votes, key=self.votes.__getitem__, default=None)
+
+    def start(self) -> list[int]:
+        """The samples to start now: only those that are sure to be needed."""
+        new = [sample for sample in range(self.taken, self.taken + self.needed) if sample not in self.started]
+        self.started.update(new)
+        return new
+
+    def finish(self, sample: int, answer: Hashable | None, lowest: float = math.nan) -> None:
+        """Traces are counted in sample order, whenever they finish."""
+        self.started.add(sample)
+        self.finished[sample] = answer, lowest
+        while self.needed and self.taken in self.finished:
+            self.add(*self.finished.pop(self.taken))
 
     def add(self, answer: Hashable | None, lowest: float = math.nan) -> None:
         """Count the next trace, given its lowest window. None or "" is no answer.
@@ -64,6 +83,26 @@ class Adaptive(FixedBudget):
     def _shortfall(self) -> int:
         *_, second, first = sorted([0, 0, *self.votes.values()])
         return max(0, _votes_to_beat(int(second), self.consensus) - int(first))
+
+
+class Race(Adaptive):
+    """Adaptive consistency's test on answers in finishing order, with `lanes` traces always running."""
+
+    aborts = True
+
+    def __init__(self, budget: int, consensus: float = CONSENSUS, lanes: int = LANES) -> None:
+        self.lanes = lanes
+        super().__init__(budget, consensus)
+
+    def start(self) -> list[int]:
+        wanted = 0 if self.done else min(self.budget, self.taken + self.lanes) - len(self.started)
+        new = list(islice(filterfalse(self.started.__contains__, range(self.budget)), max(0, wanted)))
+        self.started.update(new)
+        return new
+
+    def finish(self, sample: int, answer: Hashable | None, lowest: float = math.nan) -> None:
+        self.started.add(sample)
+        self.add(answer)
 
 
 class DeepConf(FixedBudget):

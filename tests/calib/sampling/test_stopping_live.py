@@ -35,10 +35,11 @@ def test_equivalent_answers_stop_a_question_with_no_call_wasted(server, served):
     server.answer = lambda body: reply("\\boxed{0.5}" if body["seed"] % 2 else "\\boxed{\\frac{1}{2}}")
     drawn = draw(Stopping(ASKING, partial(Adaptive, 64), 8), served)
     assert drawn["sample"].to_pylist() == [0, 1, 2, 3] and len(server.calls) == 4
-    assert savings(drawn, 64) == {
+    assert savings([drawn[:1], drawn[1:]], 64) == {
         "budget": 64,
         "drawn": 4,
         "ended_early": 0,
+        "aborted": 0,
         "tokens": 20,
         "estimated_tokens_without_rule": 320,
     }
