@@ -11,3 +11,7 @@ class JobError(Exception):
 
 class EngineDied(Exception):
     """An engine can serve no more requests. That is never a row's fault: its process must be restarted."""
+
+
+class RiskExceeded(Exception):
+    """New labelled answers clearly break a policy's promise. The report was written."""

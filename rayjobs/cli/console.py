@@ -1,6 +1,5 @@
 """What a job shows in the terminal or its log: messages, progress and results."""
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,13 +11,14 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table as TerminalTable
 
 from calib.report.blocks import Section, Table, format_cell
+from rayjobs.cli.text import printable
 
 LOG_EVERY_SECONDS = 20
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def say(message: str) -> None:
-    _console(stderr=True).print(_printable(message), soft_wrap=True)
+def say(*lines: str) -> None:
+    for line in lines:
+        _console(stderr=True).print(printable(line), soft_wrap=True)
 
 
 def show(section: Section) -> None:
@@ -27,17 +27,17 @@ def show(section: Section) -> None:
     for block in section.blocks:
         if isinstance(block, Table) and block.headline:
             print_table(block)
-    console.print(_printable(section.finding), soft_wrap=True)
+    console.print(printable(section.finding), soft_wrap=True)
 
 
 def print_table(block: Table) -> None:
     if _console().width < 140:
         block = block.without_intervals()
-    table = TerminalTable(title=_printable(block.title), title_justify="left", box=box.SIMPLE_HEAD)
+    table = TerminalTable(title=printable(block.title), title_justify="left", box=box.SIMPLE_HEAD)
     for name, numeric in zip(block.columns, block.numeric_columns(), strict=True):
-        table.add_column(_printable(name), justify="right" if numeric else "left", overflow="fold")
+        table.add_column(printable(name), justify="right" if numeric else "left", overflow="fold")
     for row in block.rows:
-        table.add_row(*(_printable(format_cell(cell)) for cell in row))
+        table.add_row(*(printable(format_cell(cell)) for cell in row))
     _console().print(table)
 
 
@@ -68,8 +68,3 @@ def _console(stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = 160
     return console
-
-
-def _printable(text: str) -> str:
-    """Users' and models' text must not steer the terminal."""
-    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)

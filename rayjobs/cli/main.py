@@ -1,6 +1,8 @@
 """The `calib` command, and the one place where errors become messages and exit statuses."""
 
+import errno
 import gc
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from calib.errors import InputError, JobError
+from calib.errors import InputError, JobError, RiskExceeded
+from rayjobs.cli.text import printable
 from rayjobs.settings import JOBS, settings_class
 
 if TYPE_CHECKING:
@@ -75,19 +78,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return commands.main(arguments, "calib", standalone_mode=False) or 0
     except click.ClickException as error:
+        error.message = printable(error.message)
         error.show()
         return 2
-    except (InputError, JobError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
     except click.Abort:
-        print("Stopped. Run the same command again to finish.", file=sys.stderr)
-        return 1
+        return _ended("Stopped. Run the same command again to finish.", 1)
+    except InputError as error:
+        return _ended(f"Error: {error}", 2)
+    except JobError as error:
+        return _ended(f"Error: {error}", 1)
+    except RiskExceeded as error:
+        return _ended(str(error), 3)
+    except OSError as error:
+        cause = "The disk is full. " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        return _ended(f"Error: {cause}{error}\nWhat was saved is kept: mend that, and run it again.", 1)
+
+
+def _ended(message: str, status: int) -> int:
+    print(printable(message), file=sys.stderr)
+    return status
 
 
 def program() -> int:
     """`main` in a process of its own, where collecting garbage less often shortens a small job."""
     gc.set_threshold(100_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job that is told to end stops as on Ctrl-C
     status = main()
     if "torch" not in sys.modules:  # its extensions report as leaks what the last collection leaves
         gc.freeze()

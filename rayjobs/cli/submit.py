@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import click
 
@@ -18,6 +17,7 @@ from calib.storage import Location
 from rayjobs.cli.console import say
 from rayjobs.cli.main import parse_job
 from rayjobs.recipes.loading import load_recipe
+from rayjobs.runtime.environment import environment
 from rayjobs.settings.base import digest
 from rayjobs.settings.run import RunSettings
 
@@ -55,12 +55,12 @@ def command(address: str, detach: bool, job: tuple[str, ...]) -> int:
         raise InputError(
             f"--address {address} is not the Jobs API's. Give one such as http://127.0.0.1:8265."
         )
-    with tempfile.TemporaryDirectory() as parcel:
-        entrypoint = shlex.join(["python", "-u", "-m", "rayjobs", *pack(list(job), Path(parcel))])
+    with tempfile.TemporaryDirectory() as bundle:
+        entrypoint = shlex.join(["python", "-u", "-m", "rayjobs", *pack(list(job), Path(bundle))])
         try:
-            with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):  # which Ray prefers to an argument
+            with environment(RAY_API_SERVER_ADDRESS=address):  # which Ray prefers to an argument
                 client = JobSubmissionClient(address)
-            job_id = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": parcel})
+            job_id = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": bundle})
         except ConnectionError:
             raise InputError(f"No Ray cluster answers at {address}. Is its port forwarded?") from None
         except AuthenticationError:
@@ -78,8 +78,8 @@ def command(address: str, detach: bool, job: tuple[str, ...]) -> int:
     return 2 if info.driver_exit_code == 2 else 1
 
 
-def pack(arguments: list[str], parcel: Path) -> list[str]:
-    """Fill `parcel` with the code and the local files that the job names. Returns the arguments to send."""
+def pack(arguments: list[str], bundle: Path) -> list[str]:
+    """Fill `bundle` with the code and the local files that the job names. Returns the arguments to send."""
     settings = parse_job(arguments)
     if Location.of(settings.folder).is_local and not os.path.isabs(settings.folder):
         raise InputError(
@@ -118,11 +118,11 @@ def pack(arguments: list[str], parcel: Path) -> list[str]:
             f"{MOST_BYTES >> 20} MB are shipped. Copy them to a bucket, and name its address."
         )
     for file, target in files.items():
-        (parcel / target).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, parcel / target)
+        (bundle / target).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, bundle / target)
     for package in CODE:
         shutil.copytree(
-            package, parcel / package.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+            package, bundle / package.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
         )
     return arguments
 

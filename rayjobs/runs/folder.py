@@ -11,6 +11,7 @@ from calib.errors import InputError
 from calib.report.blocks import Section
 from calib.storage import Location, plain
 from rayjobs.cli.console import say, show
+from rayjobs.runs.identity import changes
 from rayjobs.runs.lock import exclusive
 from rayjobs.settings.base import JobSettings
 
@@ -24,6 +25,10 @@ OUTPUTS = (
         "calibration.json",
         "bias_calibration.json",
         "thresholds.json",
+        "policy.json",
+        "policy.safetensors",
+        "shards",
+        "retry",
     ),
 )
 
@@ -119,20 +124,8 @@ def _check_reusable(location: Location, settings: JobSettings, config: dict[str,
         return  # an attempt that saved nothing binds nobody
     if stored["job"] != settings.job:
         raise InputError(f"{location} holds a run of `{stored['job']}`. {fix}")
-    was = stored["settings"] | stored["resolved"]
-    now = settings.identity() | config["resolved"]
-    changes = [
-        f"{name} was {_short(was[name])} and is now {_short(value)}"
-        for name, value in now.items()
-        if name in was and was[name] != value
-    ]
-    if changes:
-        raise InputError(f"{location} holds results of other settings: {'; '.join(changes)}. {fix}")
-
-
-def _short(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 80 else text[:77] + "..."
+    if changed := changes(stored, settings, config["resolved"]):
+        raise InputError(f"{location} holds results of other settings: {'; '.join(changed)}. {fix}")
 
 
 def _versions() -> dict[str, str]:

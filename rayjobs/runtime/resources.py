@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from calib.errors import InputError
-from rayjobs.runtime import QUIET_WORKERS, usable_cores
+from rayjobs.runtime.internals import QUIET_WORKERS, usable_cores
 from rayjobs.settings.base import ClusterSettings
 
 # An autoscaler's ceiling cannot be discovered, so cluster files declare it in each node's environment.
@@ -120,3 +120,8 @@ def alive_nodes(selector: Mapping[str, str] | None = None) -> list[dict[str, Any
     rules = (selector or {}).items()
     alive = (node for node in ray.nodes() if node["Alive"])
     return [node for node in alive if all(f"!{node['Labels'].get(name)}" != rule for name, rule in rules)]
+
+
+def this_node() -> dict[str, str]:
+    """The label selector of the caller's own node."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}

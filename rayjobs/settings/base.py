@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 # Markers, as in `workers: Annotated[int, OPERATIONAL]`.
 POSITIONAL = "positional"  # an argument on the command line, not a flag
 OPERATIONAL = "operational"  # does not change the results, so it may differ when a run is resumed
+ADDED = "added"  # came after the first run folders, so at its default it is no part of a folder's name
 
 Inputs = Annotated[
     list[str],
@@ -64,7 +65,18 @@ class JobSettings(BaseModel):
     @property
     def folder(self) -> str:
         """`out`, or a default that the same command finds again and a different one never shares."""
-        return self.out or f"runs/{self.job}-{digest(self.identity())}"
+        fields, defaults = type(self).model_fields, self.defaults()
+        named = {
+            name: value
+            for name, value in self.identity().items()
+            if ADDED not in fields[name].metadata or value != defaults[name]
+        }
+        return self.out or f"runs/{self.job}-{digest(named)}"
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        optional = ((name, field) for name, field in cls.model_fields.items() if not field.is_required())
+        return {name: field.get_default(call_default_factory=True) for name, field in optional}
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the results."""

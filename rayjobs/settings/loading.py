@@ -27,6 +27,8 @@ def parse_yaml(text: str, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply to be settings.") from None
 
 
 def read_yaml(source: str) -> dict[str, Any]:

@@ -1,0 +1,49 @@
+"""All that touches Ray's private names: keeping it from contacting the outside, and its count of cores."""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rayjobs.runtime.environment import environment
+
+ONE_QUIET_MACHINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+QUIET_WORKERS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+
+
+@contextmanager
+def quiet_machine() -> Iterator[None]:
+    """Ray started in this block stays on loopback, sends no reports and probes for no cloud."""
+    from ray._private import ray_constants, services
+
+    start_api_server, allows_cluster = services.start_api_server, ray_constants.ENABLE_RAY_CLUSTER
+    with tempfile.TemporaryDirectory() as home, environment(**ONE_QUIET_MACHINE, **QUIET_WORKERS):
+        # Only this file stops the API server's cloud-metadata requests, so that process gets a home with it.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")  # the token is there
+
+        def start_with_private_home(*arguments: Any, **options: Any) -> Any:
+            with environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                return start_api_server(*arguments, **options)
+
+        services.start_api_server = start_with_private_home
+        ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment when Ray was imported
+        try:
+            yield
+        finally:
+            services.start_api_server, ray_constants.ENABLE_RAY_CLUSTER = start_api_server, allows_cluster
+
+
+def usable_cores() -> int:
+    from ray._private.utils import get_num_cpus  # unlike os.cpu_count, it knows a container's limit
+
+    return min(get_num_cpus(override_docker_cpu_warning=True), len(os.sched_getaffinity(0)))
