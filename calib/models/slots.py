@@ -88,10 +88,11 @@ def forward(
 
     # transformers takes a 4D mask as it is, so a sliding window has to be part of it.
     mask: Tensor | dict[str, Tensor] = additive(behind < 0)
-    if window := getattr(model.config, "sliding_window", None):
+    config = model.config.get_text_config()
+    if window := getattr(config, "sliding_window", None):
         sliding = additive((behind < 0) | (behind >= window))
         by_layer = {"full_attention": additive(behind < 0), "sliding_attention": sliding}
-        mask = by_layer if getattr(model.config, "layer_types", None) else sliding
+        mask = by_layer if getattr(config, "layer_types", None) else sliding
     with sdpa_kernel(ATTENTION_KERNELS):
         return model(
             input_ids=tokens,

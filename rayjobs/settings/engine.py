@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from calib.engines.registry import AUTO, ENGINES, known_engine
 from rayjobs.settings.base import OPERATIONAL, StageSettings
 
 SECRET_NAME = re.compile(r"api.?key|(^|[_.])token$|secret|password|authorization|headers", re.IGNORECASE)
@@ -27,7 +28,7 @@ def _plain_url(url: str) -> str:
     return url
 
 
-EngineName = Literal["auto", "vllm", "transformers", "openai"]
+EngineName = Annotated[str, AfterValidator(known_engine)]
 Arguments = Annotated[dict[str, Any], AfterValidator(_without_secrets)]
 BaseUrl = Annotated[str, AfterValidator(_plain_url)]
 
@@ -36,7 +37,9 @@ class EngineSettings(StageSettings):
     model: str = Field(min_length=1, description="A Hub id, a folder, or a model's name on a server.")
     adapter: str | None = Field(None, description="A LoRA adapter's folder, or the run folder of `train`.")
     engine: EngineName = Field(
-        "auto", description="auto is openai with --base-url, else vLLM where it can run, else transformers."
+        AUTO,
+        description=f"One of {', '.join(ENGINES)}. auto calls the server at --base-url, or else takes the "
+        "first that can run.",
     )
     base_url: Annotated[BaseUrl | None, OPERATIONAL] = Field(
         None, description="The address of an OpenAI-compatible server."

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from calib.engines.protocol import EngineConfig, Request, Sampling, generate
+from calib.engines.registry import Ability, can, candidates
 from calib.engines.start import start_engine
 from calib.errors import InputError
 from calib.models.loading import read_model_config, resolve_adapter, resolve_model, weights_digest
@@ -42,12 +43,12 @@ def engine_config(settings: EngineSettings) -> EngineConfig:
 
 def checked(config: EngineConfig) -> EngineConfig:
     """The configuration as workers need it, once its model and adapter are known to exist."""
-    if config.engine == "openai" or (config.engine == "auto" and config.base_url):
+    if not can(config, Ability.HOLDS_MODEL):
         if config.adapter:
             raise InputError(
                 "A server loads its own adapters. Name it with --model, and leave out --adapter."
             )
-        return replace(config, engine="openai")
+        return replace(config, engine=next(iter(candidates(config))))
     if config.base_url:
         raise InputError(f"A server's address needs the openai engine, not {config.engine}.")
     read_model_config(config.model, trust_remote_code=config.trust_remote_code)
@@ -57,9 +58,9 @@ def checked(config: EngineConfig) -> EngineConfig:
 
 def engine_identity(config: EngineConfig) -> dict[str, str]:
     """For the run folder: what the settings' names stand for, since weights may be replaced in place."""
-    identity = {"model_runs": "on a server" if config.engine == "openai" else "on workers"}
+    identity = {"model_runs": "on a server" if not can(config, Ability.HOLDS_MODEL) else "on workers"}
     for name, source in (("model_digest", config.model), ("adapter_digest", config.adapter)):
-        if source and config.engine != "openai" and Location.of(source).is_dir():
+        if source and can(config, Ability.HOLDS_MODEL) and Location.of(source).is_dir():
             identity[name] = weights_digest(source)
     return identity
 
@@ -84,16 +85,16 @@ def rows_per_task(max_tokens: int) -> int:
 
 
 def engine_pool(config: EngineConfig, settings: ClusterSettings, *, gpus_taken: int = 0) -> Pool:
-    if config.engine == "openai":
+    if not can(config, Ability.HOLDS_MODEL):
         return light_pool(settings.workers or 1)
     return model_pool(settings, config.tensor_parallel, gpus_taken=gpus_taken)
 
 
 def engine_step(name: str, config: EngineConfig, pool: Pool, work: Work, requests_a_task: int) -> Step:
     """Actors that each start an engine and call `work(engine, rows)`, on enough tasks to keep it full."""
-    if config.engine == "openai":
+    if not can(config, Ability.HOLDS_MODEL):
         _try_server(config)
-    place = "server" if config.engine == "openai" else "gpu" if pool.gpus else "cpu"
+    place = "server" if not can(config, Ability.HOLDS_MODEL) else "gpu" if pool.gpus else "cpu"
     config = replace(config, max_batch=config.max_batch or BATCH_ON[place])
     # A task holds its place until its longest trace ends, so more rows are in hand than the engine runs.
     spare = 2 if requests_a_task > 1 else 1.125
