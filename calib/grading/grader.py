@@ -1,46 +1,24 @@
 """Batches of traces in; the same traces with `answer`, `correct` and `status` out."""
 
-import re
+import threading
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine
 from calib.errors import InputError
-from calib.grading.checker import TIMEOUT_SECONDS, shared_checker
-from calib.grading.equivalence import equivalent
-from calib.grading.extraction import final_text, last_box, read_answer, trace_answer
-from calib.grading.judge import MAX_TOKENS, Case, Judge
-from calib.grading.short import matches_short
-from calib.traces.cells import MISSING
+from calib.grading.checker import TIMEOUT_SECONDS
+from calib.grading.extraction import ENDED_EARLY, trace_answer
+from calib.grading.methods.judge import case_key
+from calib.grading.protocol import JUDGE_MAX_TOKENS, Case, GraderOptions, Verdict, make_method, read_cases
+from calib.grading.registry import GRADERS, find_grader
 from calib.traces.schema import NOT_GENERATED, Status, with_columns
 
-GRADERS = ("math", "short", "yesno", "choice", "judge")
-
-
-class Row(NamedTuple):
-    """The columns that grading reads. A table may lack any of them."""
-
-    question: str | None
-    gold: list[str | None] | None
-    incorrect: list[str] | None
-    response: str | None
-    answer: str | None
-    correct: bool | None
-    finish_reason: str | None
-    status: str | None
-
-    @property
-    def golds(self) -> tuple[str, ...]:
-        return tuple(filter(str.strip, filter(None, self.gold or ())))
-
-    @property
-    def case(self) -> Case:
-        said = (self.answer or "") if self.response is None else final_text(self.response)
-        incorrect = [self.incorrect] if isinstance(self.incorrect, str) else self.incorrect or ()
-        return Case(self.question or "", self.golds, said, incorrect)
+GRADED_COLUMNS = (*Case._fields, "grader")
+Row = Case
 
 
 class Grader:
@@ -58,29 +36,24 @@ class Grader:
         timeout: float = TIMEOUT_SECONDS,
         engine: Engine | None = None,
         verdicts: Mapping[str, bool] | None = None,
-        judge_max_tokens: int = MAX_TOKENS,
+        judge_max_tokens: int = JUDGE_MAX_TOKENS,
     ) -> None:
-        if name not in GRADERS:
-            raise InputError(f"Unknown grader {name!r}. Choose from: {', '.join(GRADERS)}.")
-        if name == "judge" and engine is None:
-            raise InputError("The judge grader needs a model to ask. Name one, or choose another --grader.")
+        if find_grader(name).needs_model and engine is None:
+            raise InputError(f"The {name} grader needs a model to ask. Name one, or choose another --grader.")
         self.name = name
         self.exact_answers = exact_answers
-        self._checker = shared_checker(timeout)
-        self._judge = Judge(engine, verdicts, judge_max_tokens) if engine and name == "judge" else None
+        self._method = make_method(GraderOptions(name, timeout, engine, verdicts or {}, judge_max_tokens))
 
     def grade(self, table: pa.Table) -> pa.Table:
-        rows = _rows(table)
-        if self.name == "math":
-            rows = [row._replace(gold=None) if _is_placeholder(row.golds) else row for row in rows]
-        answers = [row.answer if row.status in NOT_GENERATED else self._answer(row) for row in rows]
+        cases = read_cases(table)
+        answers = [self._answer(case) for case in cases]
         gradable = {
-            index: (row, answer)
-            for index, (row, answer) in enumerate(zip(rows, answers, strict=True))
-            if answer and row.golds and row.status not in NOT_GENERATED
+            index: case._replace(answer=answer)
+            for index, (case, answer) in enumerate(zip(cases, answers, strict=True))
+            if answer and case.status not in NOT_GENERATED and self._method.has_gold(case.golds)
         }
-        verdicts = dict(zip(gradable, self._decide(list(gradable.values())), strict=True))
-        outcomes = [_outcome(row, verdicts.get(index)) for index, row in enumerate(rows)]
+        verdicts = dict(zip(gradable, self._method.decide(list(gradable.values())), strict=True))
+        outcomes = [self._outcome(case, verdicts.get(index)) for index, case in enumerate(cases)]
         return with_columns(
             table,
             answer=answers,
@@ -89,85 +62,75 @@ class Grader:
         )
 
     def close(self) -> None:
-        self._checker.close()
+        self._method.close()
 
-    def _answer(self, row: Row) -> str | None:
-        if row.response is not None:
-            question = row.question or ""
-            return trace_answer(row.response, self.name, row.finish_reason, question, self.exact_answers)
-        answered = row.answer and not row.answer.isspace() and row.finish_reason != "low_confidence"
-        return row.answer if answered else None
+    def _answer(self, case: Case) -> str | None:
+        if case.status in NOT_GENERATED:
+            return case.answer
+        if case.response is not None:
+            question = case.question or ""
+            return trace_answer(case.response, self.name, case.finish_reason, question, self.exact_answers)
+        answered = case.answer and not case.answer.isspace() and case.finish_reason not in ENDED_EARLY
+        return case.answer if answered else None
 
-    def _decide(self, answered: list[tuple[Row, str]]) -> list[bool | Status]:
-        if self._judge:
-            return self._judge.decide([row.case for row, _ in answered])
-        cases = [(answer, row.golds, row.question or "") for row, answer in answered]
-        verdicts = {case: self._compare(*case) for case in dict.fromkeys(cases)}
-        return [verdicts[case] for case in cases]
-
-    def _compare(self, answer: str, golds: tuple[str, ...], question: str) -> bool | Status:
-        if self.name == "short":
-            return matches_short(answer, golds, question)
-        if self.name == "math":
-            verdict: bool | Status = False
-            for gold in golds:
-                found = equivalent(last_box(gold) or gold, last_box(answer) or answer, self._checker)
-                if found is True:
-                    return True
-                verdict = verdict or found
-            return verdict
-        wanted = {read_answer(gold, self.name, question) for gold in golds} - {None}
-        return read_answer(answer, self.name, question) in wanted if wanted else Status.GRADER_ERROR
+    def _outcome(self, case: Case, verdict: Verdict | None) -> tuple[bool | None, str]:
+        if case.status and case.status in NOT_GENERATED:
+            return case.correct, case.status
+        if case.finish_reason == "aborted":
+            return None, "aborted"
+        if verdict is None:
+            return (False, Status.NO_ANSWER) if self._method.has_gold(case.golds) else (None, Status.NO_GOLD)
+        if isinstance(verdict, Status):
+            return None, verdict
+        return verdict, Status.NO_CONFIDENCE if case.status == Status.NO_CONFIDENCE else Status.OK
 
 
-def kept_verdicts(judged: pa.Table) -> dict[str, bool]:
+class MixedGrader:
+    """For rows that name their grader in a `grader` column. `options` are those of `Grader`."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+        self._started: dict[str, Grader] = {}
+        self._lock = threading.Lock()
+
+    def grade(self, table: pa.Table) -> pa.Table:
+        names = table["grader"].unique()
+        if len(names) == 0:
+            return with_columns(table, answer=[], correct=[], status=[])
+        if len(names) == 1:
+            return self._grader(names[0].as_py()).grade(table)
+        codes = pc.index_in(table["grader"], names).to_numpy()
+        parts = [
+            self._grader(name).grade(table.filter(codes == code))
+            for code, name in enumerate(names.to_pylist())
+        ]
+        return pa.concat_tables(parts).take(np.argsort(np.argsort(codes, kind="stable")))
+
+    def close(self) -> None:
+        for grader in self._started.values():
+            grader.close()
+
+    def _grader(self, name: str) -> Grader:
+        with self._lock:
+            if name not in self._started:
+                self._started[name] = Grader(name, **self.options)
+            return self._started[name]
+
+
+def kept_verdicts(graded: pa.Table) -> dict[str, bool]:
     """The verdicts in traces that the same judge graded before, for `Grader(verdicts=...)`."""
-    return {row.case.key: row.correct for row in _rows(judged) if row.answer and row.correct is not None}
+    if "grader" in graded.column_names:
+        judges = [name for name, entry in GRADERS.items() if entry.needs_model]
+        graded = graded.filter(pc.field("grader").isin(judges))
+    return {
+        case_key(case): case.correct
+        for case in read_cases(graded)
+        if case.answer and case.correct is not None
+    }
 
 
 def check_gold(table: pa.Table, grader: str, source: str) -> None:
-    """Refuse gold answers that this grader could never compare, before any work starts."""
-    if grader == "math" and "gold" in table.column_names:
-        _check_separators(pc.unique(pc.list_flatten(table["gold"])).drop_null().to_pylist(), source)
-    if grader in ("yesno", "choice"):
-        for row in _rows(table.select([name for name in ("question", "gold") if name in table.column_names])):
-            if row.golds and not any(read_answer(gold, grader, row.question or "") for gold in row.golds):
-                expected = "yes or no" if grader == "yesno" else "the letter or the text of an option"
-                raise InputError(
-                    f"{source}: the gold answer {row.golds[0]!r:.60} is not {expected}. "
-                    "Correct it, or choose another --grader."
-                )
-
-
-def _check_separators(golds: list[str], source: str) -> None:
-    """In a sheet with decimal commas, `1.250` may be 1250."""
-    grouped = [gold for gold in golds if re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", gold)]
-    comma = next((gold for gold in golds if re.fullmatch(r"-?\d+,\d\d?", gold)), None)
-    if grouped and comma and len(grouped) == sum("." in gold or "\\" in gold for gold in golds):
-        raise InputError(
-            f"{source}: beside the gold answer {comma!r}, the point in {grouped[0]!r} may separate "
-            "thousands. Save the numbers without thousands separators, or all with decimal points."
-        )
-
-
-def _is_placeholder(golds: tuple[str, ...]) -> bool:
-    """What tables hold in place of a number. "None" can be a problem's answer."""
-    return len(golds) == 1 and golds[0].lower() in MISSING and golds[0].lower() != "none"
-
-
-def _rows(table: pa.Table) -> list[Row]:
-    absent: list[Any] = [None] * table.num_rows
-    columns = [table[name].to_pylist() if name in table.column_names else absent for name in Row._fields]
-    return list(map(Row._make, zip(*columns, strict=True)))
-
-
-def _outcome(row: Row, verdict: bool | Status | None) -> tuple[bool | None, str]:
-    if row.status and row.status in NOT_GENERATED:
-        return row.correct, row.status
-    if not row.golds:
-        return None, Status.NO_GOLD
-    if verdict is None:
-        return False, Status.NO_ANSWER
-    if isinstance(verdict, Status):
-        return None, verdict
-    return verdict, Status.NO_CONFIDENCE if row.status == Status.NO_CONFIDENCE else Status.OK
+    """Refuse a grader that cannot be loaded, or gold that it could never compare, before any work starts."""
+    method = make_method(GraderOptions(grader))
+    if "gold" in table.column_names:
+        method.check_gold(table, source)

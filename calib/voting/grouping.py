@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.grading.equivalence import group_equivalent
-from calib.grading.grader import Grader, check_gold
+from calib.grading.grader import MixedGrader, check_gold
+from calib.grading.groups import AnswerGroups, is_answer
 from calib.questions.defaults import choose_grader
 from calib.traces.schema import FAILED, NOT_GENERATED
 from calib.voting.features import WINDOW
@@ -45,23 +45,17 @@ def build_polls(
     return polls
 
 
-class _Marker:
+class _Marker(MixedGrader):
     """Grades for every poll with the same graders: starting math-verify takes a second or two."""
 
     def __init__(self, name: str | None) -> None:
+        super().__init__()
         self.name = name
-        self.graders: dict[str, Grader] = {}
 
     def verdicts(self, heads: pa.Table, cases: pa.Table, dataset: str) -> np.ndarray:
         name = self.name or choose_grader(heads, judge=False)
         check_gold(heads, name, dataset)
-        if name not in self.graders:
-            self.graders[name] = Grader(name)
-        return _floats(self.graders[name].grade(cases)["correct"])
-
-    def close(self) -> None:
-        for grader in self.graders.values():
-            grader.close()
+        return _floats(self.grade(cases.append_column("grader", pa.repeat(name, len(cases))))["correct"])
 
 
 def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, marker: _Marker) -> Poll:
@@ -132,8 +126,8 @@ def _join(texts: list[str], question: np.ndarray, question_texts: list[str | Non
     candidates: list[int] = []
     count = 0
     for start, size in zip(*np.unique(question, return_index=True, return_counts=True)[1:], strict=True):
-        asked = question_texts[question[start]] or ""
-        groups = group_equivalent(texts[start : start + size], asked) if size > 1 else [0]
+        answers = AnswerGroups(question_texts[question[start]] or "")
+        groups = [answers.add(text) or 0 for text in texts[start : start + size]]
         candidates += [count + group for group in groups]
         count += max(groups) + 1
     return np.array(candidates, np.int64)
@@ -154,8 +148,8 @@ def _codes(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def _answered(table: pa.Table) -> np.ndarray:
-    blank = _is_in(pc.utf8_trim_whitespace(table["answer"]).fill_null(""), {""})
-    return ~blank & ~_is_in(table["status"], NOT_GENERATED)
+    said = np.array([is_answer(text) for text in pc.unique(table["answer"]).to_pylist()], bool)
+    return said[_codes(table["answer"])] & ~_is_in(table["status"], NOT_GENERATED)
 
 
 def _is_in(column: pa.ChunkedArray, values: frozenset[str] | set[str]) -> np.ndarray:

@@ -5,9 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
-from calib.grading.equivalence import canonical, equivalent, group_equivalent
+from calib.grading.equivalence import canonical, equivalent
+from calib.grading.groups import AnswerGroups
 
 seeded = settings(derandomize=True, deadline=None)
+
+
+def group_equivalent(answers, question=""):
+    return list(map(AnswerGroups(question).add, answers))
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib.grading.extraction import extract_answer, last_box
-from calib.grading.grader import GRADERS
+from calib.grading.registry import GRADERS
 from calib.grading.stated import parse_confidence
 
 seeded = settings(derandomize=True, deadline=None)

@@ -77,7 +77,7 @@ def test_gold_that_cannot_be_compared_is_never_a_wrong_answer():
         check_gold(pa.table({"gold": [["yes"], ["Paris"]]}), "yesno", "q.csv")
 
 
-@pytest.mark.parametrize(("name", "message"), [("exact", "Choose from: math"), ("judge", "needs a model")])
+@pytest.mark.parametrize(("name", "message"), [("exakt", "Choose from: math"), ("judge", "needs a model")])
 def test_bad_settings(name, message):
     with pytest.raises(InputError, match=message):
         Grader(name)

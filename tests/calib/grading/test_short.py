@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib.grading.grader import Grader
-from calib.grading.short import matches_short
+from calib.grading.methods.short import matches_short
 from calib.grading.words import words
 
 

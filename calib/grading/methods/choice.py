@@ -1,20 +1,14 @@
-"""Answers from a closed set: yes or no, or the letter of an option."""
+"""`choice`: the letter of an option."""
 
 import re
 from collections.abc import Mapping
 
-from calib.grading.words import words
+import pyarrow as pa
 
-_YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
-_ALONE = _YES_NO | {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
-# "No" answers the question in "No, it is not" and "so no.", but not in "no one knows".
-_VERDICT = re.compile(
-    r"\b(not )?(yes|true|false|no)\b[*_\"']*(?= *(?:[.,;:!()\n\u2013\u2014-]|$|because\b|since\b))", re.I
-)
-_OPENING = re.compile(
-    r"\W*(yes\b|no(?=\*\*| \(| (?:it|he|she|they|there|the|an?|i|you|we|this|that)\b))", re.I
-)
-_UNDECIDED = re.compile(r"\b(?:yes|true)\W+(?:(?:and|or)\W+)?(?:no|false)\b\W*(?:[.\n]|$)", re.I)
+from calib.grading.protocol import Method, Verdict, refuse_unread_gold
+from calib.grading.words import words
+from calib.questions.choices import read_choices
+from calib.traces.schema import Status
 
 _LETTER_ALONE = re.compile(r"(?:A: )?[\W_]*([A-Za-z])[\W_]*")
 _LETTER_FIRST = re.compile(r"[\W_]*([A-Z])[*_]*(?:[.):,\n]| +(?:[(\u2013\u2014-]|is\b|because\b|since\b))")
@@ -30,16 +24,18 @@ _LETTER_REJECTED = re.compile(
 _SEVERAL_LETTERS = re.compile(r"\W*[A-Z]\)?(?:\s*(?:,|/|\bor\b|\band\b)\s*\(?[A-Z]\b\)?)+\W*")
 
 
-def read_yes_no(text: str) -> str | None:
-    """`yes` or `no`, if the text opens with one or says only one of them."""
-    if alone := _ALONE.get(" ".join(words(text[:20])) if len(text) < 20 else ""):
-        return alone
-    if _UNDECIDED.search(text):
-        return None
-    if opening := _OPENING.match(text) or re.match(r"\W*(no|true|false)[*_]*[.,;:!\n]", text, re.I):
-        return _YES_NO[opening[1].lower()]
-    said = {(_YES_NO[word.lower()] == "yes") != bool(negated) for negated, word in _VERDICT.findall(text)}
-    return ("yes" if said.pop() else "no") if len(said) == 1 else None
+class Choice(Method):
+    def read(self, text: str, question: str) -> str | None:
+        if _SEVERAL_LETTERS.fullmatch(text) and "or" not in text and "/" not in text:
+            return ", ".join(sorted(set(re.findall("[A-Z]", text))))
+        return read_choice(text, read_choices(question))
+
+    def compare(self, answer: str, golds: tuple[str, ...], question: str) -> Verdict:
+        wanted = {self.read(gold, question) for gold in golds} - {None}
+        return self.read(answer, question) in wanted if wanted else Status.GRADER_ERROR
+
+    def check_gold(self, table: pa.Table, source: str) -> None:
+        refuse_unread_gold(self, table, source, "the letter or the text of an option")
 
 
 def read_choice(text: str, choices: Mapping[str, str]) -> str | None:

@@ -1,11 +1,12 @@
-"""Does a short answer, perhaps inside a sentence, say what a gold answer says?"""
+"""`short`: does a short answer, perhaps inside a sentence, say what a gold answer says?"""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from calib.grading.closed import read_yes_no
 from calib.grading.dates import find_dates, gives_date
+from calib.grading.methods.yesno import read_yes_no
 from calib.grading.partial import gives_enough
+from calib.grading.protocol import Method
 from calib.grading.terms import Terms, position, terms
 from calib.grading.words import ORDINAL, is_number, words
 
@@ -18,6 +19,11 @@ _OTHER_PLACE = re.compile(r"\b(New|North|South|East|West) [A-Z]\w+")
 _ASKS_FOR_DAY = re.compile(r"\b(?:date|day|month|birthday)\b", re.IGNORECASE)
 _OPTIONS = re.compile(r"\b(\w+),? or (?:an? |the )?(\w+)")
 _PREAMBLE = re.compile(r"^(?:between|of|out of|among)\b[^,]*,", re.IGNORECASE)
+
+
+class Short(Method):
+    def compare(self, answer: str, golds: tuple[str, ...], question: str) -> bool:
+        return matches_short(answer, golds, question)
 
 
 def matches_short(answer: str, golds: Sequence[str], question: str = "") -> bool:

@@ -1,0 +1,1 @@
+"""One file a grader. `calib.grading.registry` names them."""
