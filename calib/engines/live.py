@@ -17,6 +17,7 @@ class LiveTrace:
     prompt: list[int]
     max_tokens: int  # the request's, or what the context leaves
     future: Future[Completion] = field(default_factory=Future)
+    tokens: array = field(default_factory=lambda: array("i"))
     confidence: array = field(default_factory=lambda: array("f"))
     window_sum: float = 0.0
 
@@ -47,4 +48,4 @@ class Reading:
     future: Future[np.ndarray] = field(default_factory=Future)
 
 
-Work = LiveTrace | Reading
+Pending = LiveTrace | Reading

@@ -3,14 +3,15 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from typing import cast
 
 import numpy as np
 from jinja2 import TemplateError
 
-from calib.engines.live import LiveTrace, Reading, Work
-from calib.engines.protocol import Completion, Request
+from calib.engines.live import LiveTrace, Pending, Reading
+from calib.engines.protocol import Completion, Progress, Request
 from calib.errors import EngineDied, InputError
 from calib.models.chat import Chat
 from calib.traces.schema import Status
@@ -27,8 +28,10 @@ class LocalEngine(ABC):
     ) -> None:
         self.chat, self.max_length, self.end_tokens = chat, max_length, end_tokens
         self.is_short_of_memory = is_short_of_memory  # so that `max_length` is less than was asked for
-        self.waiting: deque[Work] = deque()
+        self.waiting: deque[Pending] = deque()
         self._unfinished: set[Future] = set()
+        self._aborted: set[Future] = set()
+        self._tokens_written = 0
         self._changed = threading.Condition()
         self._death: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
@@ -37,6 +40,10 @@ class LocalEngine(ABC):
     @abstractmethod
     def step(self) -> None:
         """Take what fits from `waiting`, and advance everything that is running by one token."""
+
+    @abstractmethod
+    def drop(self, futures: set[Future]) -> list[LiveTrace]:
+        """Take these traces out of the batch. Those that are still in `waiting` are not meant."""
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
         prompts: dict[tuple[int, str], list[int]] = {}  # a question's samples share their messages
@@ -76,11 +83,29 @@ class LocalEngine(ABC):
             result[index] = reading.future.result()
         return result
 
+    def abort(self, futures: Iterable[Future[Completion]]) -> None:
+        with self._changed:
+            self._aborted.update(future for future in futures if not future.done())
+
+    def progress(self) -> Progress:
+        return Progress(len(self._unfinished), self._tokens_written)
+
     def close(self) -> None:
         self._die(EngineDied("The engine was closed."))
         self._thread.join()
 
-    def finish(self, trace: LiveTrace, tokens: Sequence[int], reason: str) -> None:
+    def append(self, trace: LiveTrace, token: int) -> str | None:
+        """Add a token, whose confidence is already there. Returns why the trace ends with it, if it does."""
+        trace.tokens.append(token)
+        self._tokens_written += 1
+        if token in self.end_tokens or self._has_stop_text(trace):
+            return "stop"
+        if len(trace.tokens) == trace.max_tokens:
+            return "length"
+        return "low_confidence" if trace.below_floor else None
+
+    def finish(self, trace: LiveTrace, reason: str) -> None:
+        tokens = trace.tokens.tolist()
         if not trace.is_sound:
             return self.fail(trace, NOT_FINITE)
         if self.is_short_of_memory and reason == "length" and len(tokens) < trace.request.sampling.max_tokens:
@@ -99,6 +124,21 @@ class LocalEngine(ABC):
     def fail(self, trace: LiveTrace, reason: str) -> None:
         trace.future.set_result(Completion(None, status=Status.ENGINE_ERROR, error=reason))
 
+    def _has_stop_text(self, trace: LiveTrace) -> bool:
+        if not (stops := trace.request.sampling.stop):
+            return False
+        longest = max(len(stop.encode()) for stop in stops)  # a token is at least one byte
+        tail = self.chat.tokenizer.decode(trace.tokens[-longest:].tolist())
+        return any(stop in tail for stop in stops)
+
+    def _end_aborted(self) -> None:
+        with self._changed:
+            futures, self._aborted = self._aborted, set()
+            unbegun = [item for item in self.waiting if item.future in futures]
+            self.waiting = deque(item for item in self.waiting if item.future not in futures)
+        for trace in (*unbegun, *self.drop(futures)):
+            self.finish(cast(LiveTrace, trace), "aborted")
+
     @property
     def _memory_advice(self) -> str:
         return (
@@ -106,7 +146,7 @@ class LocalEngine(ABC):
             "--max-tokens. Raise --tensor-parallel, or accept shorter answers with --max-length."
         )
 
-    def _enqueue(self, work: Sequence[Work]) -> None:
+    def _enqueue(self, work: Sequence[Pending]) -> None:
         with self._changed:
             if self._death:
                 raise self._death
@@ -123,7 +163,10 @@ class LocalEngine(ABC):
                     self._changed.wait_for(lambda: self._unfinished or self._death)
                 if self._death:
                     break
-                self.step()
+                if self._aborted:
+                    self._end_aborted()
+                else:
+                    self.step()
         except InputError as error:
             self._die(error)
         except BaseException as error:

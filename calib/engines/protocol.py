@@ -1,9 +1,9 @@
 """What every engine takes and gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Sampling:
     top_k: int = 0  # 0 is off
     stop: tuple[str, ...] = ()
     token_confidence: bool = False
+    thinking_tokens: int = 0  # added to `max_tokens` for a model that thinks first
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Completion:
     text: str | None
     num_tokens: int = 0
     prompt_tokens: int = 0
-    finish_reason: str | None = None  # stop, length, low_confidence or refusal
+    finish_reason: str | None = None  # stop, length, low_confidence, aborted or refusal
     token_confidence: np.ndarray | None = None
     status: Status = Status.OK
     error: str | None = None
@@ -71,12 +72,23 @@ class EngineConfig:
     engine_args: dict[str, Any] = field(default_factory=dict)
 
 
+class Progress(NamedTuple):
+    in_flight: int  # requests that are waiting or running
+    tokens: int  # written since the engine started
+
+
 class Engine(Protocol):
     """Safe to call from many threads, whose requests are batched together."""
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
         """A row's own failure is a `Completion`; a future raises only if all must stop."""
         ...
+
+    def abort(self, futures: Iterable[Future[Completion]]) -> None:
+        """Each that is unfinished soon resolves as `aborted`, with what it has written so far."""
+        ...
+
+    def progress(self) -> Progress: ...
 
     def close(self) -> None: ...
 

@@ -1,9 +1,9 @@
 """transformers with continuous batching: a finished row's slot goes to the next prompt."""
 
 import random
-from array import array
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, takewhile
 
@@ -26,10 +26,9 @@ DEFAULT_LENGTH = 32_768  # for a model that states none
 
 
 @dataclass
-class Row:
+class Slot:
     trace: LiveTrace
     random: random.Random
-    tokens: array = field(default_factory=lambda: array("i"))
 
 
 class TransformersEngine(LocalEngine):
@@ -51,7 +50,7 @@ class TransformersEngine(LocalEngine):
 
             self.model = PeftModel.from_pretrained(self.model, local_copy(config.adapter)).eval()
         self.max_batch = config.max_batch
-        self.rows: list[Row] = []  # row i lives in slot i
+        self.rows: list[Slot] = []  # in the order of the cache's slots
         self.queue: list[LiveTrace] = []
         self.prefiller = Prefiller(self.model, SlotCache(1, 0))
         self.use_adapter = False
@@ -70,6 +69,13 @@ class TransformersEngine(LocalEngine):
             self._admit()
             if self.rows:
                 self._decode()
+
+    @torch.inference_mode()
+    def drop(self, futures: set[Future]) -> list[LiveTrace]:
+        dropped = [trace for trace in self.queue if trace.future in futures]
+        self.queue = [trace for trace in self.queue if trace.future not in futures]
+        slots = [slot for slot, row in enumerate(self.rows) if row.trace.future in futures]
+        return dropped + [self._free(slot) for slot in reversed(slots)]
 
     @cached_property
     def packed(self) -> PackedModel:
@@ -142,28 +148,32 @@ class TransformersEngine(LocalEngine):
             del self.queue[: len(traces)]
             sampled = any(trace.request.sampling.temperature for trace in traces)
             order = self.prefiller.fill([trace.prompt for trace in traces], len(self.rows), keep=sampled)
-            self.rows += [Row(traces[index], random.Random(traces[index].request.seed)) for index in order]
+            self.rows += [Slot(traces[index], random.Random(traces[index].request.seed)) for index in order]
 
     def _decode(self) -> None:
-        device, cache = self.model.device, self.prefiller.cache
-        last = torch.tensor([[(row.tokens or row.trace.prompt)[-1]] for row in self.rows], device=device)
-        span = Span.starting_at([_position(row) for row in self.rows], 1, device)
-        logits = forward(self.model, cache, last, span).logits[:, -1].float()
+        traces, device = [row.trace for row in self.rows], self.model.device
+        last = torch.tensor([[(trace.tokens or trace.prompt)[-1]] for trace in traces], device=device)
+        span = Span.starting_at(list(map(_position, traces)), 1, device)
+        logits = forward(self.model, self.prefiller.cache, last, span).logits[:, -1].float()
         sound = logits.amax(dim=-1).isfinite().tolist()
-        self._sample(logits)
-        for slot in reversed(range(len(self.rows))):
-            row = self.rows[slot]
+        tokens = self._sample(logits)
+        for slot in reversed(range(len(traces))):
             if not sound[slot]:
-                self.fail(row.trace, NOT_FINITE)
-            elif reason := self._finish_reason(row):
-                self.finish(row.trace, row.tokens.tolist(), reason)
-            else:
-                continue
-            if (moved := self.rows.pop()) is not row:
-                self.rows[slot] = moved
-                cache.move(len(self.rows), slot, _position(moved))
+                self.fail(self._free(slot), NOT_FINITE)
+            elif reason := self.append(traces[slot], tokens[slot]):
+                self.finish(self._free(slot), reason)
 
-    def _sample(self, logits: torch.Tensor) -> None:
+    def _free(self, slot: int) -> LiveTrace:
+        """The last row moves into the slot, so that the rows stay together."""
+        trace, moved = self.rows[slot].trace, self.rows.pop()
+        if moved.trace is not trace:
+            self.rows[slot] = moved
+            self.prefiller.cache.move(len(self.rows), slot, _position(moved.trace))
+        return trace
+
+    def _sample(self, logits: torch.Tensor) -> dict[int, int]:
+        """Each slot's next token."""
+        tokens: dict[int, int] = {}
         for sampling in {row.trace.request.sampling for row in self.rows}:
             slots = [slot for slot, row in enumerate(self.rows) if row.trace.request.sampling == sampling]
             rows = [self.rows[slot] for slot in slots]
@@ -171,29 +181,17 @@ class TransformersEngine(LocalEngine):
             uniform = torch.tensor(
                 [row.random.random() for row in rows], dtype=torch.float64, device=logits.device
             )
-            for row, token in zip(rows, choose_tokens(chosen, sampling, uniform).tolist(), strict=True):
-                row.tokens.append(token)
+            tokens.update(zip(slots, choose_tokens(chosen, sampling, uniform).tolist(), strict=True))
             if sampling.token_confidence:
                 for row, value in zip(rows, token_confidence(chosen).tolist(), strict=True):
                     row.trace.add_confidence(value)
-
-    def _finish_reason(self, row: Row) -> str | None:
-        if row.tokens[-1] in self.end_tokens:
-            return "stop"
-        if stops := row.trace.request.sampling.stop:
-            longest = max(len(stop.encode()) for stop in stops)  # a token is at least one byte
-            tail = self.chat.tokenizer.decode(row.tokens[-longest:].tolist())
-            if any(stop in tail for stop in stops):
-                return "stop"
-        if len(row.tokens) == row.trace.max_tokens:
-            return "length"
-        return "low_confidence" if row.trace.below_floor else None
+        return tokens
 
 
 def _length(trace: LiveTrace) -> int:
     return len(trace.prompt) + trace.max_tokens
 
 
-def _position(row: Row) -> int:
-    """Of the row's last token, which is not yet in the cache."""
-    return len(row.trace.prompt) + len(row.tokens) - 1
+def _position(trace: LiveTrace) -> int:
+    """Of the trace's last token, which is not yet in the cache."""
+    return len(trace.prompt) + len(trace.tokens) - 1

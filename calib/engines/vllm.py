@@ -3,13 +3,14 @@
 import itertools
 import json
 import os
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from calib.engines.live import LiveTrace, Reading, Work
+from calib.engines.live import LiveTrace, Pending, Reading
 from calib.engines.local import LocalEngine
 from calib.engines.protocol import TOP_LOGPROBS, EngineConfig
 from calib.errors import InputError, JobError
@@ -19,7 +20,11 @@ from calib.models.loading import ADAPTER_CONFIG, load_tokenizer, local_copy
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM accepts as a maximum
 MOST_LEVELS = 128
 
-ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
+ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_LOGGING_LEVEL": "ERROR",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # it is compiled at start, by nvcc; seeded requests never use it
+}
 CPU_ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -76,7 +81,7 @@ class VllmEngine(LocalEngine):
 
         self.core = self.llm.llm_engine
         self.lora = LoRARequest("calib", 1, local_copy(config.adapter)) if config.adapter else None
-        self.running: dict[str, Work] = {}
+        self.running: dict[str, Pending] = {}
         self.last_kind: str | None = None
         self.ids = map(str, itertools.count())
         tokenizer = load_tokenizer(config.model, trust_remote_code=config.trust_remote_code)
@@ -92,11 +97,16 @@ class VllmEngine(LocalEngine):
             if work := self.running.get(output.request_id):
                 self._advance(output.request_id, work, output.outputs[0])
 
+    def drop(self, futures: set[Future]) -> list[LiveTrace]:
+        ids = [request_id for request_id, work in self.running.items() if work.future in futures]
+        self.core.abort_request(ids)
+        return [cast(LiveTrace, self.running.pop(request_id)) for request_id in ids]
+
     def close(self) -> None:
         super().close()
         self.core.engine_core.shutdown()
 
-    def _clashes(self, work: Work) -> bool:
+    def _clashes(self, work: Pending) -> bool:
         """In one batch with a request for chosen tokens, a request for the top 20 gets the wrong values."""
         kind = _logprob_kind(work)
         if kind and kind != self.last_kind and any(map(_logprob_kind, self.running.values())):
@@ -104,7 +114,7 @@ class VllmEngine(LocalEngine):
         self.last_kind = kind or self.last_kind
         return False
 
-    def _add(self, work: Work) -> None:
+    def _add(self, work: Pending) -> None:
         use_adapter = work.use_adapter if isinstance(work, Reading) else work.request.use_adapter
         request_id = next(self.ids)
         self.core.add_request(
@@ -115,36 +125,39 @@ class VllmEngine(LocalEngine):
         )
         self.running[request_id] = work
 
-    def _advance(self, request_id: str, work: Work, output: Any) -> None:
+    def _advance(self, request_id: str, work: Pending, output: Any) -> None:
         if isinstance(work, Reading):
             del self.running[request_id]
             found = dict(zip(output.logprobs.token_ids, output.logprobs.logprobs, strict=True))
             work.future.set_result(np.array([found.get(token, np.nan) for token in work.token_ids]))
             return
-        if work.request.sampling.token_confidence:
-            _drain(output.logprobs, work)
-        reason = output.finish_reason
-        if reason is None and work.below_floor:
-            self.core.abort_request([request_id])
-            reason = "low_confidence"
-        if reason is None:
+        if output.finish_reason == "stop":  # vLLM knows the checkpoint's end tokens
+            self.end_tokens.add(output.token_ids[-1])
+        confidences = iter(_drain(output.logprobs) if work.request.sampling.token_confidence else ())
+        reason = None
+        for token in output.token_ids[len(work.tokens) :]:
+            if work.request.sampling.token_confidence:
+                work.add_confidence(next(confidences))
+            if reason := self.append(work, token):
+                break
+        if not (reason or output.finish_reason):
             return
         del self.running[request_id]
-        if reason not in ("stop", "length", "low_confidence"):
-            self.fail(work, f"vLLM ended the request: {reason}")
-            return
-        if reason == "stop" and not isinstance(output.stop_reason, str):
-            self.end_tokens.add(output.token_ids[-1])
-        self.finish(work, output.token_ids, reason)
+        if not output.finish_reason:
+            self.core.abort_request([request_id])
+        if reason:
+            self.finish(work, reason)
+        else:
+            self.fail(work, f"vLLM ended the request: {output.finish_reason}")
 
 
-def _logprob_kind(work: Work) -> str | None:
+def _logprob_kind(work: Pending) -> str | None:
     if isinstance(work, Reading):
         return "chosen"
     return "top" if work.request.sampling.token_confidence else None
 
 
-def _parameters(work: Work) -> Any:
+def _parameters(work: Pending) -> Any:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     if isinstance(work, Reading):
@@ -163,20 +176,17 @@ def _parameters(work: Work) -> Any:
         top_p=sampling.top_p,
         top_k=sampling.top_k,
         seed=work.request.seed if sampling.temperature else None,
-        stop=list(sampling.stop),
-        detokenize=bool(sampling.stop),
+        detokenize=False,  # vLLM's own copy of the tokenizer may garble text, so stop texts are ours to find
         logprobs=TOP_LOGPROBS if sampling.token_confidence else None,
         flat_logprobs=True,
-        output_kind=RequestOutputKind.CUMULATIVE
-        if sampling.token_confidence
-        else RequestOutputKind.FINAL_ONLY,
+        output_kind=RequestOutputKind.CUMULATIVE,
     )
 
 
-def _drain(flat: Any, trace: LiveTrace) -> None:
-    """Empty vLLM's own lists, which would otherwise keep 1.9 KB a token until the trace ends."""
-    for start in flat.start_indices:
-        # The sampled token comes first, and again among the top 20 if it is one of them.
-        trace.add_confidence(-sum(flat.logprobs[start + 1 : start + 1 + TOP_LOGPROBS]) / TOP_LOGPROBS)
+def _drain(flat: Any) -> list[float]:
+    """The new tokens' confidences. Empties vLLM's own lists, which would keep 1.9 KB a token."""
+    # The sampled token comes first, and again among the top 20 if it is one of them.
+    tops = [flat.logprobs[start + 1 : start + 1 + TOP_LOGPROBS] for start in flat.start_indices]
     for values in vars(flat).values():
         values.clear()
+    return [-sum(top) / TOP_LOGPROBS for top in tops]

@@ -79,9 +79,9 @@ def generate_with_tokens(engine, requests):
     """Completions and their token ids, which random bytes do not keep through text."""
     tokens, finish = {}, engine.finish
 
-    def record(trace, ids, reason):
-        tokens[id(trace.request)] = list(ids)
-        finish(trace, ids, reason)
+    def record(trace, reason):
+        tokens[id(trace.request)] = list(trace.tokens)
+        finish(trace, reason)
 
     engine.finish = record
     with ThreadPoolExecutor(3) as threads:
@@ -189,6 +189,31 @@ def test_stop_text_and_the_floor_end_a_trace(on_engine):
     for bar, length in ((windows.min() - 0.05, whole.num_tokens), (windows[0] + 0.05, 4)):
         floored = on_engine(generate, [ask("stop", floor=Floor(4, bar))])[0]
         assert (floored.num_tokens, floored.finish_reason == "low_confidence") == (length, length == 4)
+
+
+def test_aborted_traces_keep_what_they_wrote_and_leave_the_others_alone(on_engine):
+    def abort_midway(engine):
+        before, append, futures = engine.progress(), engine.append, []
+
+        def abort_at_the_fifth(trace, token):
+            if len(trace.tokens) == 4:
+                engine.abort([futures[0], futures[-1]])
+            return append(trace, token)
+
+        engine.append = abort_at_the_fifth
+        futures += engine.submit([ask("stop") for _ in range(6)])  # the batch holds four
+        done = [future.result() for future in futures]
+        del engine.append
+        engine.abort(futures)
+        return done, engine.progress().tokens - before.tokens
+
+    (first, *others, last), written = on_engine(abort_midway)
+    whole = on_engine(generate, [ask("stop")])[0]
+    assert (first.finish_reason, first.num_tokens, len(first.token_confidence)) == ("aborted", 5, 5)
+    assert (last.finish_reason, last.num_tokens, last.text) == ("aborted", 0, "")
+    assert [other.text for other in others] == [whole.text] * 4
+    assert written == 5 + 4 * whole.num_tokens
+    assert on_engine(lambda engine: engine.progress().in_flight) == 0
 
 
 def test_thinking_that_the_template_opened_is_marked_in_the_text(on_engine):
