@@ -1,10 +1,8 @@
 """The one Ray Tune driver: rounds of trials on reused actors, over data in the object store."""
 
 import json
-import os
 import traceback
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from typing import Any
 
 import ray
@@ -16,6 +14,7 @@ from calib.errors import JobError
 from calib.storage import Location, plain
 from rayjobs.cli.console import progress
 from rayjobs.runtime import usable_cores
+from rayjobs.runtime.environment import environment
 from rayjobs.runtime.resources import Pool, capacity
 from rayjobs.runtime.scheduling import await_workers
 from rayjobs.trials.reuse import HoldFinished, ReleaseWhenNeeded
@@ -63,7 +62,7 @@ def run_trials(
                 place = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
             worker = tune.with_resources(worker, place)
             worker.__name__ = worker.__qualname__ = "Trial"  # its name in the dashboard
-            with _tune_settings():
+            with environment(**TUNE_SETTINGS):
                 _tuner(location, worker, rounds, workers or real_cores(), scheduler).fit()
             if rounds.waiting or rounds.running:
                 cause = (rounds.failure or "it was stopped").rstrip(".")
@@ -109,18 +108,6 @@ def _tuner(
             verbose=0,
         ),
     )
-
-
-@contextmanager
-def _tune_settings() -> Iterator[None]:
-    """Those that the user has not set, until the block ends."""
-    added = {name: value for name, value in TUNE_SETTINGS.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
 
 
 class _Worker(tune.Trainable):
