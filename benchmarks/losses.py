@@ -7,11 +7,9 @@ of `python -m benchmarks`. Finished runs are kept in OUT, and several processes 
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
-from torch import distributed
 
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer
@@ -19,13 +17,14 @@ from calib.storage import Location
 from calib.traces.readers import read_traces
 from calib.verbal.dataset import COLUMNS, build_dataset, measure
 from calib.verbal.elicitation import load_elicitation
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 from calib.verbal.trainer import Trainer
+from calib.verbal.zero import single_worker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def train_and_test(plan: Plan, train: str, test: str, out: Location) -> None:
+def train_and_test(plan: TrainingPlan, train: str, test: str, out: Location) -> None:
     chat = Chat(load_tokenizer(plan.model))
     elicitation = load_elicitation(chat)
     training = build_dataset(
@@ -46,18 +45,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("train", "test", "out"):
         parser.add_argument(name)
-    parser.add_argument("--losses", nargs="+", default=[Plan.loss, "brier"])
+    parser.add_argument("--losses", nargs="+", default=[TrainingPlan.loss, "brier"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--lora-targets", nargs="+", default=Plan.lora_targets)
+    parser.add_argument("--lora-targets", nargs="+", default=TrainingPlan.lora_targets)
     arguments = parser.parse_args()
-    os.environ["LOCAL_RANK"] = "0"
-    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     for loss in arguments.losses:
         runs = {seed: Location.of(arguments.out) / f"{loss}-{seed}" for seed in arguments.seeds}
         for seed, out in runs.items():
             if not (out / "metrics.json").exists():
-                plan = Plan(arguments.model, loss=loss, seed=seed, lora_targets=tuple(arguments.lora_targets))
+                plan = TrainingPlan(
+                    arguments.model, loss=loss, seed=seed, lora_targets=tuple(arguments.lora_targets)
+                )
                 train_and_test(plan, arguments.train, arguments.test, out)
         results = [(out / "metrics.json").read_json() for out in runs.values()]
         for name in results[0]:
@@ -66,4 +65,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with single_worker():
+        main()

@@ -20,7 +20,7 @@ from calib.models.packing import PackedModel
 from calib.verbal.elicitation import load_elicitation
 from calib.verbal.lora import add_lora
 from calib.verbal.losses import Objective
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 from calib.verbal.rows import TrainingRow, encode_row
 from calib.verbal.scale import Scale
 
@@ -40,7 +40,7 @@ Loss = Callable[[], torch.Tensor]
 def run() -> list[Figure]:
     on_gpu = default_device() == "cuda"
     base, scale, rows = _large_model() if on_gpu else _small_model()
-    model = add_lora(base, Plan(SMALL_MODEL))
+    model = add_lora(base, TrainingPlan(SMALL_MODEL))
     packed, objective = PackedModel(model), Objective(scale, "brier")
     # At a learning rate of 0 both sides do the optimizer's work and keep the same weights.
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=0)

@@ -12,9 +12,9 @@ from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer, read_model_config, resolve_adapter, resolve_model
 from calib.storage import Location
 from calib.traces.readers import read_traces
-from calib.verbal.dataset import COLUMNS, Dataset, build_dataset
+from calib.verbal.dataset import COLUMNS, TrainingData, build_dataset
 from calib.verbal.elicitation import ELICITATION_FILE, Elicitation, load_elicitation
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 from calib.verbal.preflight import check_plan, read_deepspeed_file
 from calib.verbal.report.training import training_section
 from rayjobs.cli.console import progress, say
@@ -48,7 +48,7 @@ def run(settings: TrainSettings) -> Outcome:
         "rows": len(dataset.training),
         "validation_rows": len(dataset.validation),
         "left_out": dataset.left_out,
-        "steps": plan.steps_an_epoch(len(dataset.training)) * plan.epochs,
+        "steps": plan.steps_per_epoch(len(dataset.training)) * plan.epochs,
         "scale": elicitation.scale.name,
         "readout": elicitation.readout,
         "rows_digest": hashlib.sha256(repr(table.to_pydict()).encode()).hexdigest()[:16],
@@ -74,8 +74,8 @@ def run(settings: TrainSettings) -> Outcome:
         return folder.finish({"groups": [group]}, training_section(group, history["steps"]))
 
 
-def _plan(settings: TrainSettings) -> Plan:
-    values = settings.model_dump(include={field.name for field in fields(Plan)})
+def _plan(settings: TrainSettings) -> TrainingPlan:
+    values = settings.model_dump(include={field.name for field in fields(TrainingPlan)})
     values |= {"model": resolve_model(settings.model), "lora_targets": tuple(settings.lora_targets)}
     if settings.adapter:
         values["adapter"] = resolve_adapter(settings.adapter)
@@ -83,7 +83,7 @@ def _plan(settings: TrainSettings) -> Plan:
         values["deepspeed"], replaced = read_deepspeed_file(settings.deepspeed)
         if replaced:
             say(f"calib's own settings replace these keys of {settings.deepspeed}: {', '.join(replaced)}.")
-    plan = Plan(**values)
+    plan = TrainingPlan(**values)
     check_plan(plan)
     return plan
 
@@ -105,7 +105,11 @@ def _has_checkpoint(checkpoints: Location) -> bool:
 
 
 def _train_and_publish(
-    settings: TrainSettings, folder: RunFolder, plan: Plan, elicitation: Elicitation, dataset: Dataset
+    settings: TrainSettings,
+    folder: RunFolder,
+    plan: TrainingPlan,
+    elicitation: Elicitation,
+    dataset: TrainingData,
 ) -> None:
     from calib.verbal.export import publish_adapter, publish_merged
 
@@ -146,7 +150,7 @@ def _pool(settings: TrainSettings, checkpoints: Location) -> Pool:
 def _fit(settings: TrainSettings, assignment: Assignment, pool: Pool) -> None:
     say(f"train: {pool.size} x {pool.bundle}")
     await_workers([pool] * pool.size, assignment.checkpoints.parent, settings.wait_minutes)
-    total = assignment.plan.steps_an_epoch(len(assignment.dataset.training)) * assignment.plan.epochs
+    total = assignment.plan.steps_per_epoch(len(assignment.dataset.training)) * assignment.plan.epochs
     furthest = 0
     with (
         progress("train", total) as advance,

@@ -17,7 +17,7 @@ COLUMNS = ("question", "response", "correct")
 
 
 @dataclass
-class Dataset:
+class TrainingData:
     training: list[TrainingRow]
     validation: list[TrainingRow]
     left_out: dict[str, int]  # by reason
@@ -31,7 +31,7 @@ def build_dataset(
     validation: float = VALIDATION_SHARE,
     max_length: int = MAX_LENGTH,
     seed: int = 0,
-) -> Dataset:
+) -> TrainingData:
     left_out: Counter[str] = Counter()
     questions, rows = [], []
     for question, response, correct in zip(*(table[name].to_pylist() for name in COLUMNS), strict=True):
@@ -54,7 +54,7 @@ def build_dataset(
             f"All {len(training):,} training answers are {'right' if training[0].correct else 'wrong'}, so "
             "there is nothing to tell apart. Check the grader, or use questions of mixed difficulty."
         )
-    return Dataset(training, [row for row, out in zip(rows, held, strict=True) if out], dict(left_out))
+    return TrainingData(training, [row for row, out in zip(rows, held, strict=True) if out], dict(left_out))
 
 
 def measure(rows: list[TrainingRow], columns: dict[str, np.ndarray]) -> dict[str, float | None]:

@@ -12,7 +12,7 @@ from calib.models.loading import ADAPTER_CONFIG, default_device, load_tokenizer,
 from calib.storage import Location
 from calib.verbal.elicitation import Elicitation
 from calib.verbal.lora import load_base, uses_bf16
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 
 # A row's tokens, and the mean confidence that the trained weights gave it.
 Probes = list[tuple[list[int], float]]
@@ -22,7 +22,7 @@ ROUNDED_TOLERANCE = 0.05  # bf16 and quantized kernels round differently for ano
 
 
 def publish_adapter(
-    plan: Plan, elicitation: Elicitation, probes: Probes, source: Location, target: Location
+    plan: TrainingPlan, elicitation: Elicitation, probes: Probes, source: Location, target: Location
 ) -> float:
     """Check the adapter in `source` and copy it to `target`. Returns the mean gap in confidence."""
     gap = _check(_reload(plan, source), plan, elicitation, probes, "reloaded adapter")
@@ -34,7 +34,7 @@ def publish_adapter(
 
 
 def publish_merged(
-    plan: Plan, elicitation: Elicitation, rows: list[list[int]], adapter: Location, target: Location
+    plan: TrainingPlan, elicitation: Elicitation, rows: list[list[int]], adapter: Location, target: Location
 ) -> float:
     """Write the unquantized base with the adapter folded in. Returns the mean gap in confidence."""
     plan = replace(plan, quantization="none")
@@ -50,7 +50,7 @@ def publish_merged(
     return gap
 
 
-def _reload(plan: Plan, adapter: Location) -> Any:
+def _reload(plan: TrainingPlan, adapter: Location) -> Any:
     from peft import PeftModel
 
     # What was sharded over many GPUs may not fit on one, and then spills to the CPU.
@@ -65,7 +65,7 @@ def _confidence(model: Any, elicitation: Elicitation, tokens: list[int]) -> floa
     return float(elicitation.scale.read(logprobs.cpu().numpy())["confidence_mean"][0])
 
 
-def _check(model: Any, plan: Plan, elicitation: Elicitation, probes: Probes, what: str) -> float:
+def _check(model: Any, plan: TrainingPlan, elicitation: Elicitation, probes: Probes, what: str) -> float:
     gap = float(np.mean([abs(_confidence(model, elicitation, tokens) - value) for tokens, value in probes]))
     tolerance = ROUNDED_TOLERANCE if uses_bf16(plan) or plan.quantization != "none" else EXACT_TOLERANCE
     if not gap <= tolerance:

@@ -5,16 +5,16 @@ from typing import Any
 import torch
 
 from calib.models.loading import default_device, load_model, local_copy
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 
 
-def uses_bf16(plan: Plan) -> bool:
+def uses_bf16(plan: TrainingPlan) -> bool:
     if plan.precision == "auto":
         return default_device() == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return plan.precision == "bf16"
 
 
-def load_base(plan: Plan, **options: Any) -> Any:
+def load_base(plan: TrainingPlan, **options: Any) -> Any:
     dtype = "bfloat16" if uses_bf16(plan) else "float32"
     if plan.quantization != "none":
         from transformers import BitsAndBytesConfig
@@ -28,7 +28,7 @@ def load_base(plan: Plan, **options: Any) -> Any:
     return load_model(plan.model, dtype=dtype, trust_remote_code=plan.trust_remote_code, **options)
 
 
-def add_lora(model: Any, plan: Plan) -> Any:
+def add_lora(model: Any, plan: TrainingPlan) -> Any:
     from peft import LoraConfig, PeftModel, get_peft_model
 
     if plan.gradient_checkpointing:

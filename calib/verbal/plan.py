@@ -22,7 +22,7 @@ class Diverged(JobError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """The defaults here are those of `calib train`, whose settings describe each field."""
 
     model: str
@@ -47,17 +47,17 @@ class Plan:
     deepspeed: dict[str, Any] | None = None
     seed: int = 0
 
-    def steps_an_epoch(self, rows: int) -> int:
+    def steps_per_epoch(self, rows: int) -> int:
         return math.ceil(rows / self.batch_size)
 
-    def passes_a_step(self, workers: int) -> int:
+    def passes_per_step(self, workers: int) -> int:
         return math.ceil(self.batch_size / (workers * self.micro_batch_size))
 
     def learning_rate_at(self, step: int, rows: int) -> float:
-        an_epoch = self.steps_an_epoch(rows)
+        per_epoch = self.steps_per_epoch(rows)
         if self.schedule == "epoch-decay":
-            return self.learning_rate * EPOCH_DECAY ** (step // an_epoch)
+            return self.learning_rate * EPOCH_DECAY ** (step // per_epoch)
         if self.schedule == "cooldown":
             # Without it, the last few batches decide how high or low every confidence sits.
-            return self.learning_rate * min(1.0, (1 - step / (an_epoch * self.epochs)) / COOLDOWN_SHARE)
+            return self.learning_rate * min(1.0, (1 - step / (per_epoch * self.epochs)) / COOLDOWN_SHARE)
         return self.learning_rate

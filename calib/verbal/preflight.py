@@ -6,7 +6,7 @@ from typing import Any
 from calib.errors import InputError
 from calib.models.loading import local_copy
 from calib.storage import Location
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 
 # The plan decides these, so that a run means the same with any file and any number of workers.
 PLANNED_KEYS = (
@@ -24,7 +24,7 @@ def read_deepspeed_file(source: str) -> tuple[dict[str, Any], list[str]]:
     return _without_auto(kept), [key for key in content if key in PLANNED_KEYS]
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: TrainingPlan) -> None:
     if plan.quantization != "none":
         if importlib.util.find_spec("bitsandbytes") is None:
             raise InputError("--quantization needs bitsandbytes: pip install 'ray-calib[qlora]'.")
@@ -43,7 +43,7 @@ def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_targets(plan: Plan) -> None:
+def _check_targets(plan: TrainingPlan) -> None:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 

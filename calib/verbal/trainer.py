@@ -11,7 +11,7 @@ from torch import distributed
 
 from calib.models.packing import PackedModel, evaluating
 from calib.verbal.losses import Objective
-from calib.verbal.plan import Diverged, Plan
+from calib.verbal.plan import Diverged, TrainingPlan
 from calib.verbal.rows import TrainingRow, epoch_order, split_evenly
 from calib.verbal.scale import Scale
 from calib.verbal.zero import start_engine
@@ -22,20 +22,20 @@ CHECKPOINT_TAG = "state"
 class Trainer:
     """Its methods are collective: all workers call them, in the same order."""
 
-    def __init__(self, plan: Plan, scale: Scale, rows: Sequence[TrainingRow]) -> None:
+    def __init__(self, plan: TrainingPlan, scale: Scale, rows: Sequence[TrainingRow]) -> None:
         self.plan, self.scale, self.rows = plan, scale, rows
         self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
         self.engine = start_engine(plan)
         self.packed = PackedModel(self.engine.module, self.engine)
         self.objective = Objective(scale, plan.loss, plan.consistency)
-        self.steps_an_epoch = plan.steps_an_epoch(len(rows))
-        self.total_steps = self.steps_an_epoch * plan.epochs
+        self.steps_per_epoch = plan.steps_per_epoch(len(rows))
+        self.total_steps = self.steps_per_epoch * plan.epochs
         self.steps_done = 0
 
     def step(self) -> dict[str, float]:
         """One update on the next global batch."""
         plan, step = self.plan, self.steps_done
-        epoch, position = divmod(step, self.steps_an_epoch)
+        epoch, position = divmod(step, self.steps_per_epoch)
         chosen = epoch_order(len(self.rows), epoch, plan.seed)[position * plan.batch_size :][
             : plan.batch_size
         ]
@@ -49,7 +49,7 @@ class Trainer:
             np.random.SeedSequence([plan.seed, step, self.rank]).generate_state(1)[0]
         )  # dropout
 
-        passes = plan.passes_a_step(self.workers)
+        passes = plan.passes_per_step(self.workers)
         total = torch.zeros((), device=self.engine.device)
         for rows in self._own_parts(batch, passes):
             # A worker with no rows still runs a pass, at weight 0, because the others wait for it.

@@ -2,19 +2,22 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import distributed
 
 from calib.models.loading import default_device
 from calib.verbal.lora import add_lora, load_base, uses_bf16
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 
 # DeepSpeed's default buckets take gigabytes, and an adapter's gradients are a few megabytes.
 BUCKET_ELEMENTS = 10_000_000
 
 
-def deepspeed_config(plan: Plan, workers: int) -> dict[str, Any]:
+def deepspeed_config(plan: TrainingPlan, workers: int) -> dict[str, Any]:
     """The user's file or our ZeRO settings, with the plan's batch, precision and clipping."""
     zero = {
         "stage": plan.zero_stage,
@@ -27,13 +30,28 @@ def deepspeed_config(plan: Plan, workers: int) -> dict[str, Any]:
         **given,
         "zero_optimization": zero | given.get("zero_optimization", {}),
         "train_micro_batch_size_per_gpu": plan.micro_batch_size,
-        "gradient_accumulation_steps": plan.passes_a_step(workers),
+        "gradient_accumulation_steps": plan.passes_per_step(workers),
         "gradient_clipping": plan.clip,
         "bf16": {"enabled": uses_bf16(plan)},
     }
 
 
-def start_engine(plan: Plan) -> Any:
+def collective_backend() -> str:
+    return "nccl" if default_device() == "cuda" else "gloo"
+
+
+@contextmanager
+def single_worker() -> Iterator[None]:
+    """A process group of this process alone, for training without Ray. It opens no rendezvous port."""
+    os.environ.setdefault("LOCAL_RANK", "0")
+    distributed.init_process_group(collective_backend(), store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def start_engine(plan: TrainingPlan) -> Any:
     """The adapted model inside a DeepSpeed engine, on a process group that is already up."""
     on_gpu = default_device() == "cuda"
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if on_gpu else "cpu")
@@ -43,8 +61,8 @@ def start_engine(plan: Plan) -> Any:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     # Its shared-memory collective takes half a minute to compile, and spans only one machine.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed(torch.distributed.get_backend())
-    config = deepspeed_config(plan, torch.distributed.get_world_size())
+    deepspeed.init_distributed(distributed.get_backend())
+    config = deepspeed_config(plan, distributed.get_world_size())
     # While this object lives, transformers shards a ZeRO-3 model as it loads it.
     sharding = HfDeepSpeedConfig(config)
     device_map = torch.cuda.current_device() if on_gpu and not sharding.is_zero3() else None

@@ -8,10 +8,10 @@ from calib.verbal.plan import (
     MAX_LENGTH,
     VALIDATION_SHARE,
     LossName,
-    Plan,
     Precision,
     Quantization,
     Schedule,
+    TrainingPlan,
 )
 from rayjobs.settings.base import OPERATIONAL, ClusterSettings, Columns, Inputs
 from rayjobs.settings.engine import Arguments
@@ -39,35 +39,55 @@ class TrainSettings(ClusterSettings):
         {}, description="Chat template arguments, such as enable_thinking=false."
     )
     loss: LossName = Field(
-        Plan.loss,
+        TrainingPlan.loss,
         description="brier and sot are the paper's; annealed ends as brier; anchored best fits the mean.",
     )
-    consistency: bool = Field(Plan.consistency, description="Add next-token cross-entropy on the response.")
-    epochs: int = Field(Plan.epochs, ge=1, le=1000, description="Passes over the training rows.")
-    batch_size: int = Field(Plan.batch_size, ge=1, description="Rows an update, over all workers together.")
+    consistency: bool = Field(
+        TrainingPlan.consistency, description="Add next-token cross-entropy on the response."
+    )
+    epochs: int = Field(TrainingPlan.epochs, ge=1, le=1000, description="Passes over the training rows.")
+    batch_size: int = Field(
+        TrainingPlan.batch_size, ge=1, description="Rows an update, over all workers together."
+    )
     micro_batch_size: Annotated[int, OPERATIONAL] = Field(
-        Plan.micro_batch_size,
+        TrainingPlan.micro_batch_size,
         ge=1,
         description="The most rows that a worker runs at once. Lower it to save memory.",
     )
-    learning_rate: float = Field(Plan.learning_rate, gt=0, le=1, description="AdamW's peak learning rate.")
+    learning_rate: float = Field(
+        TrainingPlan.learning_rate, gt=0, le=1, description="AdamW's peak learning rate."
+    )
     schedule: Schedule = Field(
-        Plan.schedule,
+        TrainingPlan.schedule,
         description="cooldown falls to 0 over the last 30% of steps; epoch-decay is x 0.85 an epoch.",
     )
-    clip: float = Field(Plan.clip, ge=0, description="The largest gradient norm; 0 turns clipping off.")
-    lora_rank: int = Field(Plan.lora_rank, ge=1, le=512, description="The adapter's rank.")
-    lora_alpha: int = Field(Plan.lora_alpha, ge=1, description="The adapter is scaled by alpha / rank.")
-    lora_dropout: float = Field(Plan.lora_dropout, ge=0, lt=1, description="Dropout on the adapter's input.")
+    clip: float = Field(
+        TrainingPlan.clip, ge=0, description="The largest gradient norm; 0 turns clipping off."
+    )
+    lora_rank: int = Field(TrainingPlan.lora_rank, ge=1, le=512, description="The adapter's rank.")
+    lora_alpha: int = Field(
+        TrainingPlan.lora_alpha, ge=1, description="The adapter is scaled by alpha / rank."
+    )
+    lora_dropout: float = Field(
+        TrainingPlan.lora_dropout, ge=0, lt=1, description="Dropout on the adapter's input."
+    )
     lora_targets: list[str] = Field(
-        list(Plan.lora_targets), min_length=1, description="The layers to adapt, by name, or all-linear."
+        list(TrainingPlan.lora_targets),
+        min_length=1,
+        description="The layers to adapt, by name, or all-linear.",
     )
-    precision: Precision = Field(Plan.precision, description="auto is bf16 on GPUs that have it, else fp32.")
-    quantization: Quantization = Field(Plan.quantization, description="QLoRA: hold the base in 4 or 8 bits.")
+    precision: Precision = Field(
+        TrainingPlan.precision, description="auto is bf16 on GPUs that have it, else fp32."
+    )
+    quantization: Quantization = Field(
+        TrainingPlan.quantization, description="QLoRA: hold the base in 4 or 8 bits."
+    )
     gradient_checkpointing: Annotated[bool, OPERATIONAL] = Field(
-        Plan.gradient_checkpointing, description="Recompute activations, to save memory."
+        TrainingPlan.gradient_checkpointing, description="Recompute activations, to save memory."
     )
-    zero_stage: int = Field(Plan.zero_stage, ge=2, le=3, description="ZeRO 3 also shards the base model.")
+    zero_stage: int = Field(
+        TrainingPlan.zero_stage, ge=2, le=3, description="ZeRO 3 also shards the base model."
+    )
     deepspeed: str | None = Field(
         None, description="Your own DeepSpeed JSON file, for offloading and the like."
     )
@@ -80,7 +100,7 @@ class TrainSettings(ClusterSettings):
         100, ge=1, description="Steps between checkpoints. Each epoch also ends with one."
     )
     seed: int = Field(
-        Plan.seed, ge=0, description="Fixes the split, the order, the initial weights and dropout."
+        TrainingPlan.seed, ge=0, description="Fixes the split, the order, the initial weights and dropout."
     )
 
     @field_validator("lora_targets")

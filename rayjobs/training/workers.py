@@ -14,8 +14,8 @@ from ray.util.queue import Queue
 from calib.errors import InputError, JobError
 from calib.models.loading import default_device
 from calib.storage import Location
-from calib.verbal.dataset import Dataset, measure
-from calib.verbal.plan import Diverged, Plan
+from calib.verbal.dataset import TrainingData, measure
+from calib.verbal.plan import Diverged, TrainingPlan
 from calib.verbal.scale import Scale
 from rayjobs.runtime.resources import Pool
 
@@ -32,9 +32,9 @@ Record = dict[str, Any]
 
 @dataclass
 class Assignment:
-    plan: Plan
+    plan: TrainingPlan
     scale: Scale
-    dataset: Dataset
+    dataset: TrainingData
     checkpoint_steps: int
     checkpoints: Location  # the workers leave `adapter` and `HISTORY` here when they finish
 
@@ -142,7 +142,7 @@ def _train(assignment: Assignment, send: Callable[[Record], None]) -> None:
         if dataset.validation:
             metrics = measure(dataset.validation, trainer.read(dataset.validation))
             step = trainer.steps_done
-            note("epochs", {"step": step, "epoch": step // trainer.steps_an_epoch, **metrics})
+            note("epochs", {"step": step, "epoch": step // trainer.steps_per_epoch, **metrics})
 
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder:
@@ -152,7 +152,7 @@ def _train(assignment: Assignment, send: Callable[[Record], None]) -> None:
         validate()
     while trainer.steps_done < trainer.total_steps:
         note("steps", trainer.step())
-        if ends_epoch := trainer.steps_done % trainer.steps_an_epoch == 0:
+        if ends_epoch := trainer.steps_done % trainer.steps_per_epoch == 0:
             validate()
         if ends_epoch or trainer.steps_done % assignment.checkpoint_steps == 0:
             with tempfile.TemporaryDirectory() as folder:

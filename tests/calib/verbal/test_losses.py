@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from calib.models.packing import PackedModel
 from calib.verbal.lora import add_lora
 from calib.verbal.losses import Objective, anchored, brier
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 from calib.verbal.rows import TrainingRow
 from calib.verbal.scale import Scale
 
@@ -32,7 +32,7 @@ def model(request):
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
     config = AutoConfig.for_model(family, vocab_size=99, initializer_range=0.2, **shape, **heads, **options)
     torch.manual_seed(0)
-    model = add_lora(AutoModelForCausalLM.from_config(config), Plan("tiny", lora_dropout=0))
+    model = add_lora(AutoModelForCausalLM.from_config(config), TrainingPlan("tiny", lora_dropout=0))
     for weight in trained(model):
         torch.nn.init.normal_(weight, std=0.1)  # a new adapter is zero, and would hide half the gradients
     return model

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from torch import distributed
 
 from calib.errors import InputError, JobError
 from calib.models.chat import Chat
@@ -16,21 +15,19 @@ from calib.storage import Location
 from calib.verbal.dataset import build_dataset
 from calib.verbal.elicitation import Elicitation
 from calib.verbal.export import publish_adapter, publish_merged
-from calib.verbal.plan import Plan
+from calib.verbal.plan import TrainingPlan
 from calib.verbal.preflight import check_plan, read_deepspeed_file
 from calib.verbal.prompts import Prompt
 from calib.verbal.rows import hold_out
 from calib.verbal.scale import find_scale
 from calib.verbal.trainer import Trainer
+from calib.verbal.zero import single_worker
 
 
 @pytest.fixture(scope="module", autouse=True)
 def one_worker():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOCAL_RANK", "0")
-        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    with single_worker():
         yield
-        distributed.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +48,7 @@ def rows(chat, elicitation):
 
 @pytest.fixture(scope="module")
 def plan(tiny_model):
-    return Plan(tiny_model, batch_size=4, learning_rate=3e-3, lora_dropout=0, precision="fp32")
+    return TrainingPlan(tiny_model, batch_size=4, learning_rate=3e-3, lora_dropout=0, precision="fp32")
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +72,7 @@ def test_an_epoch_trains_on_every_row_once(start, plan, rows):
     trainer, seen = start(plan), []
     objective = trainer.objective
     trainer.objective = lambda model, batch, progress: seen.extend(batch) or objective(model, batch, progress)
-    losses(trainer, trainer.steps_an_epoch)
+    losses(trainer, trainer.steps_per_epoch)
     assert sorted(row.tokens for row in seen) == sorted(row.tokens for row in rows)
     assert seen != rows
 
