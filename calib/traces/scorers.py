@@ -12,7 +12,7 @@ from calib.traces.schema import Status, with_columns
 
 # Rows have one scorer if they agree in these. The name alone holds only the end of an adapter's path.
 SCORER_KEY = ("scorer", "adapter")
-WORDING = "scorer_wording"
+WORDING, POLICY = "scorer_wording", "scorer_policy"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Scorer:
             before = rows["status"].cast(text).fill_null(Status.OK.value)
             replaceable = pc.is_in(before, pa.array([Status.OK.value, Status.NO_CONFIDENCE.value]))
             status = pc.if_else(replaceable, status, before)
-        constants = {"adapter": self.adapter, WORDING: self.wording}
+        constants = {"adapter": self.adapter, WORDING: self.wording, POLICY: self.policy}
         return with_columns(
             rows,
             scorer=[names[model] for model in models],
