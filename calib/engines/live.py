@@ -15,7 +15,9 @@ from calib.engines.protocol import Completion, Request
 class LiveTrace:
     request: Request
     prompt: list[int]
-    max_tokens: int  # the request's, or what the context leaves
+    allowed_tokens: int  # the request's, with any room for thinking
+    max_tokens: int  # those, or what the context leaves
+    opening: str = ""  # the mark with which the prompt opened the thinking
     future: Future[Completion] = field(default_factory=Future)
     tokens: array = field(default_factory=lambda: array("i"))
     confidence: array = field(default_factory=lambda: array("f"))

@@ -8,16 +8,20 @@ from concurrent.futures import Future
 from typing import cast
 
 import numpy as np
-from jinja2 import TemplateError
 
 from calib.engines.live import LiveTrace, Pending, Reading
 from calib.engines.protocol import Completion, Progress, Request
 from calib.errors import EngineDied, InputError
-from calib.models.chat import Chat
+from calib.models.chat import REFUSALS, Chat
+from calib.models.thoughts import opened_by
 from calib.traces.schema import Status
 
-THINK = "<think>"
+MARK_TOKENS = 32  # enough for any mark that opens thinking
 NOT_FINITE = "The model's logits are not finite. Try another --dtype."
+
+
+def too_long(what: str, tokens: int, max_length: int) -> str:
+    return f"{what} has {tokens:,} tokens and the model takes {max_length:,}."
 
 
 class LocalEngine(ABC):
@@ -46,28 +50,31 @@ class LocalEngine(ABC):
         """Take these traces out of the batch. Those that are still in `waiting` are not meant."""
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        prompts: dict[tuple[int, str], list[int]] = {}  # a question's samples share their messages
-        traces = []
+        # A question's samples share their messages.
+        prompts: dict[tuple[int, str], tuple[list[int], str]] = {}
+        futures, traces = [], []
         for request in requests:
             if self.is_short_of_memory and request.sampling.max_tokens >= self.max_length:
                 raise InputError(self._memory_advice)
-            trace = LiveTrace(request, [], 0)
-            traces.append(trace)
+            future: Future[Completion] = Future()
+            futures.append(future)
             try:
                 if (key := (id(request.messages), request.prefill)) not in prompts:
-                    prompts[key] = self.chat.encode(request.messages, request.prefill)
-            except (TemplateError, TypeError, ValueError) as error:
-                trace.future.set_result(Completion(None, status=Status.BAD_ROW, error=str(error)))
+                    prompt = self.chat.encode(request.messages, request.prefill)
+                    prompts[key] = prompt, opened_by(self.chat.tokenizer.decode(prompt[-MARK_TOKENS:]))
+            except REFUSALS as error:
+                future.set_result(Completion(None, status=Status.BAD_ROW, error=str(error)))
                 continue
-            trace.prompt = prompts[key]
-            trace.max_tokens = min(request.sampling.max_tokens, self.max_length - len(trace.prompt))
-            if trace.max_tokens < 1:
-                reason = (
-                    f"The prompt has {len(trace.prompt):,} tokens and the model takes {self.max_length:,}."
-                )
-                trace.future.set_result(Completion(None, status=Status.PROMPT_TOO_LONG, error=reason))
-        self._enqueue([trace for trace in traces if not trace.future.done()])
-        return [trace.future for trace in traces]
+            prompt, opening = prompts[key]
+            if (left := self.max_length - len(prompt)) < 1:
+                reason = too_long("The prompt", len(prompt), self.max_length)
+                future.set_result(Completion(None, status=Status.PROMPT_TOO_LONG, error=reason))
+                continue
+            thinks = self.chat.thinking and not request.prefill
+            allowed = request.sampling.max_tokens + (request.sampling.thinking_tokens if thinks else 0)
+            traces.append(LiveTrace(request, prompt, allowed, min(allowed, left), opening, future))
+        self._enqueue(traces)
+        return futures
 
     def logprobs(
         self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool
@@ -105,31 +112,36 @@ class LocalEngine(ABC):
         return "low_confidence" if trace.below_floor else None
 
     def finish(self, trace: LiveTrace, reason: str) -> None:
-        tokens = trace.tokens.tolist()
+        tokens = trace.tokens
         if not trace.is_sound:
             return self.fail(trace, NOT_FINITE)
-        if self.is_short_of_memory and reason == "length" and len(tokens) < trace.request.sampling.max_tokens:
+        if self.is_short_of_memory and reason == "length" and len(tokens) < trace.allowed_tokens:
             return self.fail(trace, self._memory_advice)  # the machine's limit says nothing of the answer
-        # Special tokens stay, since some models mark their thinking with them.
-        text = self.chat.tokenizer.decode(tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens)
-        for stop in trace.request.sampling.stop:
-            text = text.partition(stop)[0]
-        if self.chat.tokenizer.decode(trace.prompt[-12:]).rstrip().endswith(THINK):
-            text = (
-                f"{THINK}\n{text}"  # opened by the template: without it, cut-off thinking reads as an answer
-            )
+        text = trace.request.sampling.cut(self._text(trace))
         confidence = np.array(trace.confidence) if trace.request.sampling.token_confidence else None
         return trace.future.set_result(Completion(text, len(tokens), len(trace.prompt), reason, confidence))
 
     def fail(self, trace: LiveTrace, reason: str) -> None:
         trace.future.set_result(Completion(None, status=Status.ENGINE_ERROR, error=reason))
 
+    def _text(self, trace: LiveTrace) -> str:
+        """Special tokens stay, since some models mark their thinking with them.
+
+        So does a mark that ended the prompt: without it, thinking that is cut off would read as an answer.
+        """
+        tokens = trace.tokens.tolist()
+        ended = tokens and tokens[-1] in self.end_tokens
+        return trace.opening + self.chat.tokenizer.decode(tokens[:-1] if ended else tokens)
+
     def _has_stop_text(self, trace: LiveTrace) -> bool:
         if not (stops := trace.request.sampling.stop):
             return False
         longest = max(len(stop.encode()) for stop in stops)  # a token is at least one byte
         tail = self.chat.tokenizer.decode(trace.tokens[-longest:].tolist())
-        return any(stop in tail for stop in stops)
+        if not any(stop in tail for stop in stops):
+            return False
+        text = self._text(trace)
+        return trace.request.sampling.cut(text) != text
 
     def _end_aborted(self) -> None:
         with self._changed:

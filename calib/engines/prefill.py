@@ -8,7 +8,7 @@ import torch
 
 from calib.models.slots import SlotCache, Span, forward
 
-TOKENS_A_PASS = 4096
+TOKENS_PER_PASS = 4096
 PADDING_SHARE = 0.25  # of a pass, beyond which the longer prompts wait for the next
 KEPT_SHARE = 0.25  # of the cache's size, for prompts that may come again
 
@@ -75,12 +75,14 @@ class Prefiller:
             count, real = 1, len(rows[0])
             for row in rows[1:]:
                 padded = (count + 1) * len(row)
-                if padded > TOKENS_A_PASS or padded - real - len(row) > PADDING_SHARE * max(padded, 256):
+                if padded > TOKENS_PER_PASS or padded - real - len(row) > PADDING_SHARE * max(padded, 256):
                     break
                 count, real = count + 1, real + len(row)
-            for offset in range(0, len(rows[count - 1]), TOKENS_A_PASS):
+            for offset in range(0, len(rows[count - 1]), TOKENS_PER_PASS):
                 self._pass(
-                    [row[offset : offset + TOKENS_A_PASS] for row in rows[:count]], start + offset, first_slot
+                    [row[offset : offset + TOKENS_PER_PASS] for row in rows[:count]],
+                    start + offset,
+                    first_slot,
                 )
             rows, first_slot = rows[count:], first_slot + count
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from calib.models.chat import Chat, Message
+from calib.models.thoughts import split_thinking
 from calib.traces.schema import Status
 
 TOP_LOGPROBS = 20
+THINKING_TOKENS = 8192  # the room that a model gets for thinking, unless the user sets a limit
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Sampling:
     stop: tuple[str, ...] = ()
     token_confidence: bool = False
     thinking_tokens: int = 0  # added to `max_tokens` for a model that thinks first
+
+    def cut(self, text: str) -> str:
+        """The text up to the first stop text that follows any thinking."""
+        thinking, answer = split_thinking(text)
+        if answer is None:
+            return text
+        for stop in self.stop:
+            answer = answer.partition(stop)[0]
+        return thinking + answer
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class EngineConfig:
     engine: str = "auto"
     adapter: str | None = None
     dtype: str = "auto"
-    max_batch: int = 64
+    max_batch: int = 64  # 0 is the engine's own default
     max_length: int | None = None
     tensor_parallel: int = 1
     trust_remote_code: bool = False
@@ -79,6 +90,11 @@ class Progress(NamedTuple):
 
 class Engine(Protocol):
     """Safe to call from many threads, whose requests are batched together."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What ran, for a job's summary."""
+        ...
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
         """A row's own failure is a `Completion`; a future raises only if all must stop."""

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, takewhile
+from typing import Any
 
 import psutil
 import torch
@@ -17,12 +18,12 @@ from calib.engines.protocol import EngineConfig
 from calib.engines.sampler import choose_tokens, token_confidence
 from calib.errors import InputError
 from calib.models.chat import Chat
-from calib.models.loading import end_tokens, load_model, load_tokenizer, local_copy
+from calib.models.loading import context_length, end_tokens, load_model, load_tokenizer, local_copy
 from calib.models.packing import PackedModel
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
 
 CAPACITY_STEP = 64
-DEFAULT_LENGTH = 32_768  # for a model that states none
+DEFAULT_BATCH = 256
 
 
 @dataclass
@@ -42,14 +43,14 @@ class TransformersEngine(LocalEngine):
         tokenizer = load_tokenizer(config.model, trust_remote_code=trust)
         ends = end_tokens(self.model, tokenizer)
         self.text_config = self.model.config.get_text_config()
-        context = getattr(self.text_config, "max_position_embeddings", DEFAULT_LENGTH)
+        context = context_length(self.model.config.to_dict())
         share_key_heads(self.model)
         self.has_adapter = config.adapter is not None
         if config.adapter:
             from peft import PeftModel
 
             self.model = PeftModel.from_pretrained(self.model, local_copy(config.adapter)).eval()
-        self.max_batch = config.max_batch
+        self.max_batch = config.max_batch or DEFAULT_BATCH
         self.rows: list[Slot] = []  # in the order of the cache's slots
         self.queue: list[LiveTrace] = []
         self.prefiller = Prefiller(self.model, SlotCache(1, 0))
@@ -76,6 +77,12 @@ class TransformersEngine(LocalEngine):
         self.queue = [trace for trace in self.queue if trace.future not in futures]
         slots = [slot for slot, row in enumerate(self.rows) if row.trace.future in futures]
         return dropped + [self._free(slot) for slot in reversed(slots)]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"engine": "transformers"} | (
+            getattr(self.packed, "facts", {}) if "packed" in vars(self) else {}
+        )
 
     @cached_property
     def packed(self) -> PackedModel:

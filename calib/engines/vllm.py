@@ -42,7 +42,8 @@ def start_llm(config: EngineConfig) -> Any:
     arguments: dict[str, Any] = {
         "dtype": config.dtype,
         "max_model_len": config.max_length or -1,  # -1: as much of the model's context as fits
-        "max_num_seqs": config.max_batch,
+        "max_num_seqs": config.max_batch or None,
+        "language_model_only": True,  # a model that also takes images keeps no memory for them
         "trust_remote_code": config.trust_remote_code,
         "enable_prefix_caching": True,
         "generation_config": "vllm",  # the job's sampling settings, not the checkpoint's
@@ -89,6 +90,10 @@ class VllmEngine(LocalEngine):
         wanted = config.engine_args.get("max_model_len") or config.max_length
         is_short = fitted < (wanted or self.core.model_config.get_and_verify_max_len(None))
         super().__init__(Chat(tokenizer, config.template_args), fitted, set(), is_short)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"engine": "vllm"}
 
     def step(self) -> None:
         while self.waiting and not self._clashes(self.waiting[0]):

@@ -2,14 +2,19 @@
 
 import hashlib
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from calib.errors import InputError
+from calib.models.identity import DESCRIPTIONS
 from calib.storage import Location
 
 ADAPTER_CONFIG = "adapter_config.json"
 SAMPLES_A_FILE, SAMPLE_BYTES = 128, 4096
+CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+DEFAULT_CONTEXT = 32_768  # for a model that states none
+ORDINARY_TEXT = "Find the sum of all x, if it's 12345.\n\nWhy not (a + b)?\nAnswer: Yes, 90%"
 
 
 def resolve_model(name: str) -> str:
@@ -37,6 +42,12 @@ def read_model_config(name: str, *, trust_remote_code: bool = False) -> dict[str
     return config
 
 
+def context_length(config: Mapping[str, Any]) -> int:
+    """The most tokens that a model takes, from its config.json."""
+    text = config.get("text_config") or config
+    return next((text[key] for key in CONTEXT_KEYS if text.get(key)), DEFAULT_CONTEXT)
+
+
 def resolve_adapter(source: str) -> str:
     """The adapter's folder, given that or the run folder of `train`."""
     for location in (Location.of(source), Location.of(source) / "adapter"):
@@ -56,29 +67,55 @@ def weights_digest(folder: str) -> str:
     return digest.hexdigest()[:16]
 
 
-def local_copy(source: str) -> str:
-    """A Hub id or local folder as it is; a folder in a bucket, downloaded once on each node."""
+def local_copy(source: str, *, weights: bool = True) -> str:
+    """A Hub id or local folder as it is; a folder in a bucket, downloaded once on each node.
+
+    Without `weights`, only its configuration, tokenizer, template and code are fetched.
+    """
     location = Location.of(source)
     if location.is_local:
         return source
     from filelock import FileLock
 
-    version = repr([(file, file.info().mtime_ns) for file in location.files(recursive=True)])
+    files = [file for file in location.files(recursive=True) if weights or file.name.endswith(DESCRIPTIONS)]
+    version = repr([(file, file.info().mtime_ns) for file in files])
     copy = Path(tempfile.gettempdir(), f"calib-{hashlib.sha256(version.encode()).hexdigest()[:16]}")
     with FileLock(f"{copy}.lock"):
         if not copy.exists():
-            location.copy_to(Location.of(f"{copy}.partial"))
-            Path(f"{copy}.partial").rename(copy)
+            partial = Path(f"{copy}.partial")
+            partial.mkdir(exist_ok=True)
+            if weights:
+                location.copy_to(Location.of(partial))
+            else:
+                for file in files:
+                    inside = file.address.removeprefix(f"{location.address}/")
+                    (Location.of(partial) / inside).write_bytes(file.read_bytes())
+            partial.rename(copy)
     return str(copy)
 
 
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:
-    from transformers import AutoTokenizer
+    """As its tokenizer.json describes it, whatever class its label names. Refuses one that garbles text."""
+    from transformers import AutoTokenizer, TokenizersBackend
 
-    # With mistral_common installed, as vLLM has it, the default is a tokenizer without `chat_template`.
-    return AutoTokenizer.from_pretrained(
-        local_copy(name), trust_remote_code=trust_remote_code, mistral_format=False
-    )
+    folder = local_copy(name, weights=False)
+    try:
+        # With mistral_common installed, as vLLM has it, the default is a tokenizer without `chat_template`.
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=trust_remote_code, mistral_format=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"The tokenizer of {name} cannot be loaded: {error}") from error
+    if _departs_from_its_file(tokenizer, folder):
+        tokenizer = TokenizersBackend.from_pretrained(folder)
+    tokenizer.name_or_path = name
+    returned = tokenizer.decode(tokenizer.encode(ORDINARY_TEXT, add_special_tokens=False))
+    if returned.strip() != ORDINARY_TEXT:
+        raise InputError(
+            f"The tokenizer of {name} garbles text: {ORDINARY_TEXT!r} comes back as {returned!r}. "
+            "Give the model the tokenizer.json and tokenizer_config.json that it was trained with."
+        )
+    return tokenizer
 
 
 def default_device() -> str:
@@ -113,6 +150,24 @@ def load_model(
 def end_tokens(model: Any, tokenizer: Any) -> set[int]:
     ends = model.generation_config.eos_token_id
     return {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+
+def _departs_from_its_file(tokenizer: Any, folder: str) -> bool:
+    """A model's own class in transformers takes only the vocabulary from the file, and assumes the rest."""
+    from tokenizers import Tokenizer
+    from transformers.utils import cached_file
+
+    if not type(tokenizer).__module__.startswith("transformers.models."):
+        return False
+    try:
+        described = Tokenizer.from_file(cached_file(folder, "tokenizer.json"))
+    except OSError:
+        return False
+    described.no_truncation()
+    described.no_padding()
+    ids = described.encode(ORDINARY_TEXT, add_special_tokens=False).ids
+    found = tokenizer.encode(ORDINARY_TEXT, add_special_tokens=False)
+    return found != ids or tokenizer.decode(ids).strip() != described.decode(ids).strip()
 
 
 def _download_config(name: str) -> str:

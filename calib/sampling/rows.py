@@ -1,6 +1,6 @@
 """Rows to be sampled, and the same rows with their completions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +9,15 @@ from calib.engines.protocol import Completion
 from calib.questions.loading import QuestionSet
 from calib.traces.schema import Status, with_columns
 
-ROWS_A_BATCH = 4096
+ROWS_PER_BATCH = 4096
 NO_QUESTION = Completion(None, status=Status.BAD_ROW, error="The row has no question.")
+
+Failure = tuple[Status, str | None]  # a status and its `error`
 
 
 def sample_rows(model: str, sets: Sequence[QuestionSet], samples: int) -> Iterator[pa.Table]:
     """One row for each sample of each question, in batches of whole questions."""
-    size = max(1, ROWS_A_BATCH // samples)
+    size = max(1, ROWS_PER_BATCH // samples)
     for name, grader, table in sets:
         for start in range(0, len(table), size):
             questions = table.slice(start, size)
@@ -42,3 +44,16 @@ def with_completions(rows: pa.Table, completions: Sequence[Completion]) -> pa.Ta
     confidences = [completion.token_confidence for completion in completions]
     has_confidences = any(values is not None for values in confidences)
     return with_columns(rows, token_confidence=confidences) if has_confidences else rows
+
+
+def with_failures(rows: pa.Table, failures: Mapping[int, Failure]) -> pa.Table:
+    """`rows` with the status and error of these row numbers replaced."""
+    if not failures:
+        return rows
+    status, error = (
+        rows[name].to_pylist() if name in rows.column_names else [None] * len(rows)
+        for name in ("status", "error")
+    )
+    for index, failure in failures.items():
+        status[index], error[index] = failure
+    return with_columns(rows, status=status, error=pa.array(error, pa.string()))

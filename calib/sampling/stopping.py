@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from calib.engines.protocol import Completion, Engine
 from calib.grading.equivalence import canonical
 from calib.grading.extraction import trace_answer
-from calib.sampling.asking import Asking
+from calib.sampling.answers import Answerer
 from calib.sampling.rows import with_completions
 from calib.traces.schema import with_columns
 from calib.voting.features import WINDOW, lowest_window
@@ -32,7 +32,7 @@ Evidence = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Stopping:
-    asking: Asking
+    answerer: Answerer
     new_rule: Callable[[], FixedBudget]
     window: int = WINDOW
     exact_answers: bool = False
@@ -40,7 +40,7 @@ class Stopping:
     @classmethod
     def from_options(
         cls,
-        asking: Asking,
+        answerer: Answerer,
         *,
         stop: str,
         samples: int,
@@ -57,7 +57,7 @@ class Stopping:
             "race": partial(Race, samples, consensus, lanes),
             "deepconf": partial(DeepConf, samples, keep_pct, consensus, warm_up, window),
         }
-        return cls(asking, rules[stop], window, exact_answers)
+        return cls(answerer, rules[stop], window, exact_answers)
 
     @property
     def in_flight(self) -> int:
@@ -95,7 +95,7 @@ class Stopping:
         rows = None
         while True:
             if new := rule.start():
-                futures = self.asking.submit(engine, _rows(question, new), rule.floor)
+                futures = self.answerer.submit(engine, _rows(question, new), rule.floor)
                 running.update(zip(new, futures, strict=True))
             if rule.done and rule.aborts and running:
                 engine.abort(list(running.values()))

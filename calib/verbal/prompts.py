@@ -8,11 +8,12 @@ import yaml
 from calib.errors import InputError
 from calib.grading.stated import without_confidence
 from calib.models.chat import Message
+from calib.models.thoughts import is_answered, split_thinking
+from calib.questions.query import Query
 from calib.storage import Location
 from calib.verbal.scale import CUE, LEVELS, ScaleName, confidence_line
 
-# An answer ends where its confidence begins, or where a small model goes on to invent another example.
-STOP = (CUE, "\nQuestion:")
+INVENTED_QUESTION = "\nQuestion:"  # where a small model goes on with another example
 
 WORDINGS = {
     "percent": "from 0% (certainly wrong) to 100% (certainly right)",
@@ -50,21 +51,52 @@ class Prompt:
         """The assistant's turn, up to the end of its answer."""
         return f"{self.prefill} {strip_confidence(response).removeprefix(self.prefill).strip()}".strip()
 
+    def response(self, reply: str) -> str:
+        """What is kept of a reply: its thinking, and its answer without our prefill or a confidence."""
+        thinking, answer = split_thinking(reply)
+        return (thinking + strip_confidence(answer or "").removeprefix(self.prefill).strip()).strip()
+
 
 def strip_confidence(response: str) -> str:
-    """The answer alone, so that a confidence which it already states cannot be copied."""
-    answer = response.partition(f"\n{CUE}")[0]
-    return without_confidence(answer) or without_confidence(response)  # some models state it first
+    """Without a confidence that the final answer already states, so that it cannot be copied."""
+    thinking, final = split_thinking(response)
+    if final is None:
+        return response.strip()
+    answer = without_confidence(final.partition(f"\n{CUE}")[0])
+    return (thinking + (answer or without_confidence(final))).strip()  # some models state it first
 
 
-def revision_request(question: str, response: str | None) -> str:
-    """What a model is asked in place of the question, to correct itself."""
-    if not response:
-        return question
-    return (
-        f"{question}\n\nYou answered this before, with little confidence:\n{strip_confidence(response)}\n\n"
-        "Check that answer. Keep it if it holds up, and otherwise give a better one."
+def confidence_query(query: Query, response: str, scale: ScaleName) -> Query:
+    """The conversation with its answer, and a further turn that asks how sure the model is."""
+    question = (
+        f"Give your confidence that your last answer is right, {WORDINGS[scale]}. "
+        f'Reply with one line that begins "{CUE}".'
     )
+    return query.followed_by(_final_answer(response), question)
+
+
+def revision_query(query: Query, response: str | None) -> Query:
+    """What a model is asked in place of the question, to correct itself."""
+    if not response or not is_answered(response):
+        return query
+    answer = _final_answer(response)
+    check = "Check that answer. Keep it if it holds up, and otherwise give a better one."
+    if query.conversation:
+        return query.followed_by(
+            answer, f"You had little confidence in that answer. {check} State it in full."
+        )
+    before = f"You answered this before, with little confidence:\n{strip_confidence(answer)}"
+    return Query(f"{query.text}\n\n{before}\n\n{check}")
+
+
+def same_query(query: Query, response: str | None) -> Query:
+    """What a stronger model is asked: it does not see the first answer."""
+    return query
+
+
+def _final_answer(response: str) -> str:
+    """Chat templates leave out the thinking of earlier turns, or refuse it."""
+    return (split_thinking(response)[1] or "").strip()
 
 
 def _stated(example: Example, scale: ScaleName) -> str:
@@ -145,3 +177,11 @@ def _parse_example(content: Any, source: str) -> Example:
     raise InputError(
         f"Each example in {source} needs a question, a response and a confidence from 0 to 1: {content!r}."
     )
+
+
+# These go once the jobs use `SecondAnswerer`.
+STOP = (CUE, INVENTED_QUESTION)
+
+
+def revision_request(question: str, response: str | None) -> str:
+    return revision_query(Query(question), response).text

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from calib.models.chat import Chat
 from calib.models.layout import shared_length
+from calib.questions.query import Query
 from calib.verbal.elicitation import Elicitation
 
 
@@ -22,14 +24,16 @@ class TrainingRow:
 
 
 def encode_row(
-    chat: Chat, elicitation: Elicitation, question: str, response: str, correct: bool
+    chat: Chat, elicitation: Elicitation, question: Query | str, response: str, correct: bool
 ) -> TrainingRow:
-    tokens = elicitation.confidence_ids(chat, question, response)
-    prompt_tokens = shared_length(tokens, elicitation.question_ids(chat, question))
+    """The response must have a final answer."""
+    query = Query(question) if isinstance(question, str) else question
+    tokens = elicitation.confidence_ids(chat, query, response)
+    prompt_tokens = shared_length(tokens, elicitation.question_ids(chat, query))
     return TrainingRow(tokens, len(tokens) - prompt_tokens, correct)
 
 
-def hold_out(questions: Sequence[str], share: float, seed: int) -> list[bool]:
+def hold_out(questions: Sequence[Any], share: float, seed: int) -> list[bool]:
     """Whether each row is for validation. All answers to a question fall on one side."""
     distinct = sorted(set(questions))
     chosen = np.random.default_rng(seed).permutation(len(distinct))[: int(share * len(distinct))]

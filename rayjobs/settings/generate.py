@@ -5,14 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from calib.voting.presets import PRESETS
-from rayjobs.settings.base import OPERATIONAL, Columns
+from rayjobs.settings.base import ADDED, OPERATIONAL, Columns
 from rayjobs.settings.engine import EngineSettings
 from rayjobs.settings.grade import GraderSettings
 
-MODE_DEFAULTS = {
-    "verbal": {"samples": 1, "max_tokens": 400, "temperature": 0.0, "top_p": 1.0},
-    "reasoning": {"samples": 16, "max_tokens": 8192, "temperature": 0.6, "top_p": 0.95},
-}
+REASONING_DEFAULTS = {"samples": 16, "max_tokens": 8192, "temperature": 0.6, "top_p": 0.95}
 PRESET_SETTINGS = ("model", "temperature", "top_p", "top_k", "max_tokens", "tensor_parallel", "system_prompt")
 ONLY_IN = {"verbal": ("scale", "readout", "wording", "answer_with"), "reasoning": ("stop", "preset")}
 
@@ -33,7 +30,13 @@ class GenerateSettings(EngineSettings, GraderSettings):
     samples: Annotated[int, OPERATIONAL] = Field(
         1, ge=1, le=4096, description="For each question; 16 in reasoning mode."
     )
-    max_tokens: int = Field(400, ge=1, le=1_000_000, description="Of an answer; 8,192 in reasoning mode.")
+    max_tokens: int = Field(
+        400,
+        ge=1,
+        le=1_000_000,
+        description="Of a reply, thinking included. By default 8,192 more for a model that thinks, "
+        "and 8,192 in reasoning mode.",
+    )
     temperature: float = Field(0, ge=0, le=10, description="0 is greedy; 0.6 in reasoning mode.")
     top_p: float = Field(1, gt=0, le=1, description="0.95 in reasoning mode.")
     top_k: int = Field(0, ge=0, description="0 is off.")
@@ -60,8 +63,11 @@ class GenerateSettings(EngineSettings, GraderSettings):
     answer_with: Literal["base", "adapter"] = Field(
         "base", description="Who answers in verbal mode. With base, the adapter only gives the confidence."
     )
-    stop: Literal["adaptive", "deepconf"] | None = Field(
+    stop: Literal["adaptive", "race", "deepconf"] | None = Field(
         None, description="Stop sampling a question once this rule is satisfied; --samples is the budget."
+    )
+    lanes: Annotated[int, ADDED] = Field(
+        8, ge=1, le=4096, description="race: the samples of a question that run at once."
     )
     consensus: float = Field(0.95, gt=0.5, lt=1, description="How sure --stop must be.")
     keep_pct: float = Field(
@@ -84,7 +90,8 @@ class GenerateSettings(EngineSettings, GraderSettings):
             }
             if isinstance(arguments := given.get("template_args", {}), dict):
                 given = given | {"template_args": preset.template_args | arguments}
-        return MODE_DEFAULTS.get(str((defaults | given).get("mode", "verbal")), {}) | defaults | given
+        is_reasoning = (defaults | given).get("mode") == "reasoning"
+        return (REASONING_DEFAULTS if is_reasoning else {}) | defaults | given
 
     @model_validator(mode="after")
     def _settings_fit_together(self) -> Self:
@@ -92,6 +99,8 @@ class GenerateSettings(EngineSettings, GraderSettings):
             for name in names:
                 if mode != self.mode and getattr(self, name) != type(self).model_fields[name].default:
                     raise ValueError(f"--{name.replace('_', '-')} needs --mode {mode}.")
+        if self.lanes != type(self).model_fields["lanes"].default and self.stop != "race":
+            raise ValueError("--lanes needs --stop race.")
         if self.samples > 1 and self.temperature == 0:
             raise ValueError("At --temperature 0 all samples are the same. Raise it, or set --samples 1.")
         if self.answer_with == "adapter" and not self.adapter:

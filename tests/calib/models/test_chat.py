@@ -20,14 +20,14 @@ TURNS = "{% for turn in messages %}BODY{% endfor %}>"
             "{% if turn.role == 'system' %}{{ raise_exception('no') }}{% endif %}[{{ turn.content }}]",
             "[Be brief.\n\nWhy?]>A:",
         ),
-        ("{{ effort }}", "highhigh>A:"),
+        ("{{ effort }} {{ turn.content }}", "high Be brief.high Why?>A:"),
     ],
 )
 def test_the_system_turn_reaches_the_model_whatever_its_template(tiny_model, body, expected):
     tokenizer = load_tokenizer(tiny_model)
     tokenizer.chat_template = TURNS.replace("BODY", body)
     chat = Chat(tokenizer, {"effort": "high"})
-    assert chat.render(MESSAGES if "content" in body else MESSAGES[1:] * 2, "A:") == expected
+    assert chat.render(MESSAGES, "A:") == expected
 
 
 def test_a_model_without_a_template_gets_plain_text(tiny_model):

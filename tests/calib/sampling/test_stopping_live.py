@@ -7,14 +7,14 @@ from stand_in import reply
 from calib.engines.protocol import EngineConfig, Sampling
 from calib.engines.start import start_engine
 from calib.questions.loading import QuestionSet
-from calib.sampling.asking import Asking
+from calib.sampling.answers import Answerer
 from calib.sampling.reasoning import ReasoningPrompt
 from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import EVIDENCE, Stopping, savings
 from calib.voting.stopping import Adaptive, DeepConf
 
 QUESTIONS = [QuestionSet("set", "math", pa.table({"question_id": ["q"], "question": ["What?"]}))]
-ASKING = Asking(ReasoningPrompt().messages, Sampling(40, 1.0, token_confidence=True))
+ANSWERER = Answerer(ReasoningPrompt().messages, Sampling(40, 1.0, token_confidence=True))
 
 
 def draw(stopping, engine, stored=None):
@@ -33,7 +33,7 @@ def served(server):
 
 def test_equivalent_answers_stop_a_question_with_no_call_wasted(server, served):
     server.answer = lambda body: reply("\\boxed{0.5}" if body["seed"] % 2 else "\\boxed{\\frac{1}{2}}")
-    drawn = draw(Stopping(ASKING, partial(Adaptive, 64), 8), served)
+    drawn = draw(Stopping(ANSWERER, partial(Adaptive, 64), 8), served)
     assert drawn["sample"].to_pylist() == [0, 1, 2, 3] and len(server.calls) == 4
     assert savings([drawn[:1], drawn[1:]], 64) == {
         "budget": 64,
@@ -47,13 +47,13 @@ def test_equivalent_answers_stop_a_question_with_no_call_wasted(server, served):
 
 def test_exact_answers_are_the_last_box_as_written(server, served):
     server.answer = lambda body: reply(f"\\boxed{{{'0.5' if body['seed'] % 2 else '1/2'}}}\nFinal answer: 7")
-    drawn = draw(Stopping(ASKING, partial(Adaptive, 8), 8, exact_answers=True), served)
+    drawn = draw(Stopping(ANSWERER, partial(Adaptive, 8), 8, exact_answers=True), served)
     assert set(drawn["answer"].to_pylist()) == {"0.5", "1/2"} and len(drawn) > 4
 
 
 def test_a_rerun_draws_only_the_gaps_and_ends_in_the_same_place(server, served):
     server.answer = lambda body: reply(f"\\boxed{{{int(body['seed'] % 3 > 0)}}}")
-    stopping = Stopping(ASKING, partial(Adaptive, 64), 8)
+    stopping = Stopping(ANSWERER, partial(Adaptive, 64), 8)
     whole = draw(stopping, served)
     assert 6 < len(whole) < 64
     rest = draw(stopping, served, whole.take([0, 1, 3]))
@@ -66,7 +66,7 @@ def test_deepconf_ends_unsure_traces_in_a_real_engine(tiny_model):
     decode = engine.chat.tokenizer.decode
     # A random model boxes nothing, so its first token stands for its answer.
     engine.chat.tokenizer.decode = lambda ids: f"{decode(ids)} \\boxed{{{ids[0] if ids else 0}}}."
-    drawn = draw(Stopping(ASKING, partial(DeepConf, 24, 50, 0.95, 8, 4), 4), engine).to_pylist()
+    drawn = draw(Stopping(ANSWERER, partial(DeepConf, 24, 50, 0.95, 8, 4), 4), engine).to_pylist()
     engine.close()
     ended = [row for row in drawn if row["finish_reason"] == "low_confidence"]
     assert ended and min(row["sample"] for row in ended) >= 8
