@@ -40,6 +40,21 @@ def test_unreadable_sources_are_named(tmp_path):
         Location.of("carrier-pigeon://loft/a").exists()
 
 
+def test_deeply_nested_json_is_named(tmp_path):
+    (tmp_path / "deep.json").write_text("[" * 100_000)
+    with pytest.raises(InputError, match=r"deep\.json is nested too deeply"):
+        Location.of(tmp_path / "deep.json").read_json()
+
+
+def test_a_move_makes_its_folder_and_needs_its_source(tmp_path):
+    source, target = Location.of(tmp_path / "a"), Location.of(tmp_path / "new/b")
+    source.write_bytes(b"piece")
+    source.move_to(target)
+    assert (source.exists(), target.read_bytes()) == (False, b"piece")
+    with pytest.raises(FileNotFoundError):
+        source.move_to(target)
+
+
 def test_no_module_of_calib_imports_ray():
     program = (
         "import calib, importlib, pkgutil, sys\n"
