@@ -1,6 +1,7 @@
 """Next-token logits for rows that share a prefix, without running it twice or filling the whole head."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -10,12 +11,15 @@ import torch
 from torch.nn.functional import linear
 
 from calib.models.layout import Layout, Row, group_rows, lay_out
+from calib.models.masks import layer_masks
 
 logger = logging.getLogger(__name__)
 
 TOKENS_A_PASS = 32_768  # bounds the memory of `logprobs`, counted as if nothing were shared
 # With LoRA's backward pass, attention costs as much as the linear layers at about this many hidden sizes.
 CROSSOVER_IN_HIDDEN_SIZES = 3
+# In bfloat16 this is 0.2 of the logits' spread. Rounding moves them by 0.05, an ignored mask by 0.5 or more.
+TOLERANCE_IN_EPSILONS = 25
 
 
 class PackedModel:
@@ -27,12 +31,23 @@ class PackedModel:
     def __init__(self, model: Any, forward: Callable[..., Any] | None = None) -> None:
         self.model = model
         self.forward = forward or model
-        config = model.config.get_text_config()
+        self.config = config = model.config.get_text_config()
         self.crossover = CROSSOVER_IN_HIDDEN_SIZES * config.hidden_size
-        # A custom mask replaces the model's own, so it is exact only for rows within the attention window.
+        # A short check cannot see a window, so longer rows are shared only if each layer states its own.
+        is_stated = set(getattr(config, "layer_types", None) or ["?"]) <= {
+            "full_attention",
+            "sliding_attention",
+        }
         windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
-        self.window = min(filter(None, windows), default=float("inf"))
+        self.window = math.inf if is_stated else min(filter(None, windows), default=math.inf)
         self.narrows_head, self.shares_prefix = self._check_shortcuts(config.vocab_size)
+        self.met_longer_rows = False
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Which paths run, for a job's summary."""
+        limit = {"shares_prefix_up_to": self.window} if self.shares_prefix and self.met_longer_rows else {}
+        return {"shares_prefix": self.shares_prefix, "narrows_head": self.narrows_head, **limit}
 
     def logits(
         self, rows: Sequence[Row], token_ids: Sequence[int] | None = None, last: Sequence[int] | None = None
@@ -41,7 +56,9 @@ class PackedModel:
 
         No `token_ids` means the whole vocabulary. With `last`, row i gives its last[i] positions, in order.
         """
-        if self.shares_prefix and max(map(len, rows)) <= self.window:
+        within_window = max(map(len, rows)) <= self.window
+        self.met_longer_rows |= not within_window
+        if self.shares_prefix and within_window:
             groups = group_rows(rows, self.crossover)
         else:
             groups = [[index] for index in range(len(rows))]
@@ -64,12 +81,12 @@ class PackedModel:
     ) -> torch.Tensor:
         embedding = self.model.get_input_embeddings().weight
         device = embedding.device
-        inputs = {"input_ids": torch.as_tensor(layout.tokens, device=device)}
+        inputs: dict[str, Any] = {"input_ids": torch.as_tensor(layout.tokens, device=device)}
         if not layout.is_plain:
-            inputs["position_ids"] = torch.as_tensor(layout.positions, device=device)
-            inputs["attention_mask"] = _tree_mask(
-                torch.as_tensor(layout.ends, device=device), embedding.dtype
-            )
+            inputs["position_ids"] = positions = torch.as_tensor(layout.positions, device=device)
+            hidden = _other_rows(torch.as_tensor(layout.ends, device=device))
+            queries, keys = positions[:, None, :, None], positions[:, None, None, :]
+            inputs["attention_mask"] = layer_masks(self.config, hidden, queries, keys, embedding.dtype)
         wanted = np.concatenate([path[-count:] for path, count in zip(layout.paths, last, strict=True)])
         places = torch.as_tensor(wanted, device=device)
         columns = None if token_ids is None else torch.as_tensor(token_ids, device=device)
@@ -84,15 +101,18 @@ class PackedModel:
         """Whether the narrow head, and then the shared prefix, agree with the model's own forward pass."""
         draw = np.random.default_rng(0).integers
         stem = draw(vocabulary, size=4).tolist()
-        rows = [stem + draw(vocabulary, size=size).tolist() for size in (16, 3)]
+        rows = [stem + draw(vocabulary, size=size).tolist() for size in (32, 3)]
         token_ids = draw(vocabulary, size=256).tolist()
-        tolerance = max(1e-3, 8 * torch.finfo(self.model.get_input_embeddings().weight.dtype).eps)
+        epsilon = torch.finfo(self.model.get_input_embeddings().weight.dtype).eps
+        tolerance = max(1e-3, TOLERANCE_IN_EPSILONS * epsilon)
         apart, together = lay_out(rows, [[0], [1]]), lay_out(rows, [[0, 1]])
 
         def agrees(shortcut: str, layout: Layout, narrow: bool) -> bool:
             try:
                 found = self._run(layout, token_ids, [3, 3], narrow)
-                if ((found - expected).std(dim=1) <= tolerance * expected.std(dim=1)).all():
+                errors = (found - expected).std(dim=1) / expected.std(dim=1)
+                # Each row's median, since rounding may send one token to another expert.
+                if (errors.view(2, 3).median(dim=1).values <= tolerance).all():
                     return True
             except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, AssertionError) as error:
                 logger.debug("The check of %s raised %r", shortcut, error)
@@ -115,12 +135,10 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
         model.train(was_training)
 
 
-def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The additive [packs, 1, queries, keys] mask under which a token sees only its own row."""
+def _other_rows(ends: torch.Tensor) -> torch.Tensor:
+    """[packs, 1, queries, keys]: the tokens that come later, or belong only to other rows."""
     index = torch.arange(ends.shape[1], device=ends.device)
-    hidden = (index[:, None] < index) | (index[:, None] >= ends[:, None, :])
-    mask = torch.zeros(hidden.shape, dtype=dtype, device=ends.device)
-    return mask.masked_fill_(hidden, torch.finfo(dtype).min)[:, None]
+    return ((index[:, None] < index) | (index[:, None] >= ends[:, None, :]))[:, None]
 
 
 @contextmanager

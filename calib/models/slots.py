@@ -15,6 +15,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from calib.models.masks import layer_masks
+
 # Not cuDNN's, which plans anew for every length.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -81,18 +83,8 @@ def forward(
     cache.aim(span)
     positions = span.positions.clamp(min=0)
     horizon = positions if causal else positions[:, -1:].expand_as(positions)
-    behind = horizon[:, None, :, None] - torch.arange(span.end, device=positions.device)
-
-    def additive(hidden: Tensor) -> Tensor:
-        return hidden.to(model.dtype) * torch.finfo(model.dtype).min
-
-    # transformers takes a 4D mask as it is, so a sliding window has to be part of it.
-    mask: Tensor | dict[str, Tensor] = additive(behind < 0)
-    config = model.config.get_text_config()
-    if window := getattr(config, "sliding_window", None):
-        sliding = additive((behind < 0) | (behind >= window))
-        by_layer = {"full_attention": additive(behind < 0), "sliding_attention": sliding}
-        mask = by_layer if getattr(config, "layer_types", None) else sliding
+    queries, keys = horizon[:, None, :, None], torch.arange(span.end, device=positions.device)
+    mask = layer_masks(model.config.get_text_config(), keys > queries, queries, keys, model.dtype)
     with sdpa_kernel(ATTENTION_KERNELS):
         return model(
             input_ids=tokens,
@@ -106,10 +98,11 @@ def forward(
 
 def share_key_heads(model: Any) -> None:
     """Under a mask, transformers copies the cache for each query head of a group. This avoids the copies."""
-    if model.config._attn_implementation == "sdpa":
+    decoder = model.get_decoder()  # not a vision or audio tower
+    if decoder.config._attn_implementation == "sdpa":
         AttentionInterface.register("grouped_sdpa", _grouped_attention)
         AttentionMaskInterface.register("grouped_sdpa", sdpa_mask)
-        model.set_attn_implementation("grouped_sdpa")
+        decoder.set_attn_implementation("grouped_sdpa")
 
 
 def _grouped_attention(

@@ -60,6 +60,48 @@ def test_other_architectures_stay_exact(family, options, shares, rows):
     assert_exact(packed, rows)
 
 
+def tiny(family, dtype=torch.float32, **options):
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    config = AutoConfig.for_model(family, vocab_size=99, initializer_range=0.2, **shape, **heads, **options)
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("gpt_oss", {"num_local_experts": 4, "num_experts_per_tok": 2}), ("gemma3_text", {})],
+)
+def test_rows_longer_than_a_sliding_window_still_share_their_prefix(family, options, rows):
+    layers = ["sliding_attention", "full_attention"]
+    packed, packs = PackedModel(tiny(family, sliding_window=8, layer_types=layers, **options)), []
+    assert_exact(packed, rows)
+    packed.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: packs.append(ids[0].numel()))
+    packed.logits(rows, TOKENS)
+    assert packs == [30 + 24 + 1] and packed.facts == {"shares_prefix": True, "narrows_head": True}
+
+
+def test_a_window_that_no_layer_states_bounds_the_sharing_and_is_recorded(rows):
+    packed = PackedModel(tiny("mistral", sliding_window=8))
+    assert_exact(packed, rows)
+    assert packed.facts["shares_prefix_up_to"] == 8
+
+
+@pytest.mark.parametrize(("fault", "shares"), [("rounding", True), ("mask", False)])
+def test_in_bf16_rounding_is_told_from_an_ignored_mask(fault, shares):
+    def round_otherwise(model, inputs, options, output):
+        if "attention_mask" in options:  # another kernel, with twice the rounding that SmolLM2 shows
+            output.logits += 0.1 * output.logits.std() * torch.randn_like(output.logits)
+
+    model = tiny("llama", torch.bfloat16)
+    if fault == "rounding":
+        model.register_forward_hook(round_otherwise, with_kwargs=True)
+    else:
+        unmasked = {"attention_mask": None, "position_ids": None}
+        model.register_forward_pre_hook(lambda _, inputs, given: (inputs, given | unmasked), with_kwargs=True)
+    assert PackedModel(model).shares_prefix == shares
+
+
 def test_a_model_that_mixes_its_logits_keeps_its_whole_head(tiny_model, rows):
     def normalise(model, inputs, output):
         output.logits = output.logits / output.logits.norm(dim=-1, keepdim=True)
