@@ -6,14 +6,23 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+TOP = [-1.0 - rank for rank in range(20)]
+
 
 def reply(content, finish_reason="stop", **message):
     choice = {"index": 0, "finish_reason": finish_reason, "message": {"content": content, **message}}
     return 200, {}, {"choices": [choice], "usage": {"prompt_tokens": 11, "completion_tokens": 5}}
 
 
-def failure(status, message="no", code=None, **headers):
-    return status, headers, {"error": {"message": message, "code": code}}
+def with_logprobs(answer, tops):
+    """`answer`, with these top log-probabilities for each token. None is a server that gives none."""
+    content = tops and [{"top_logprobs": [{"token": "a", "logprob": value} for value in top]} for top in tops]
+    answer[2]["choices"][0]["logprobs"] = content and {"content": content}
+    return answer
+
+
+def failure(status, message="no", code=None, param=None, **headers):
+    return status, headers, {"error": {"message": message, "code": code, "param": param}}
 
 
 class StandIn(ThreadingHTTPServer):
@@ -42,6 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.calls.append((time.monotonic(), self.path, self.headers, body))
         status, headers, content = self.server.answer(body)
+        if body.get("logprobs") and content.get("choices") and "logprobs" not in content["choices"][0]:
+            with_logprobs((status, headers, content), [TOP] * 5)
         payload = json.dumps(content).encode()
         self.send_response(status)
         for name, value in {

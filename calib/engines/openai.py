@@ -1,103 +1,218 @@
 """OpenAI, Azure OpenAI and compatible servers. Keys are read from this process's environment only."""
 
 import os
-from collections.abc import Sequence
+import re
+import threading
+import time
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
 import openai
 
-from calib.engines.protocol import TOP_LOGPROBS, Completion, EngineConfig, Request
+from calib.engines.protocol import TOP_LOGPROBS, Completion, EngineConfig, Progress, Request
+from calib.engines.replies import WITHOUT_LOGPROBS, Reply, whole_characters
 from calib.errors import InputError, JobError
 from calib.traces.schema import Status
 
 CLIENT_DEFAULTS = {"timeout": 1800.0, "max_retries": 6}  # the client backs off, and honours Retry-After
+NOT_FOUND_PAUSES = (0.5, 1, 2)  # a gateway answers 404 while it moves a model, and the client never retries
 MOST_FAILURES_IN_A_ROW = 50
 TRUSTED_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
-TOO_LONG = ("context_length_exceeded", "maximum context length", "maximum model length")
+TOO_LONG = re.compile("context_length_exceeded|maximum (context|model) length")
+NO_ROOM = re.compile(f"{TOO_LONG.pattern}|max_model_len|tokens'? is too large")
+UNSUPPORTED = re.compile(
+    r"unsupported|n[o']t support|unrecognized|unknown|not (permitted|allowed|available)|deprecated"
+    r"|cannot both",
+    re.IGNORECASE,
+)
+OPTIONAL = re.compile(
+    r"\b(temperature|top_p|top_k|stop|seed|max_completion_tokens|reasoning_effort|chat_template_kwargs)\b"
+)
 
 
 class OpenAIEngine:
-    """The API cannot begin the assistant's turn, so a request's prefill is only taken off the reply."""
+    """The API cannot begin the assistant's turn, so a request's prefill is not sent.
+
+    What it learns of the server goes into `config.engine_args`, so that other engines can start from there:
+    None for a parameter that is left out, and `thinks` for a model that thinks first.
+    """
 
     def __init__(self, config: EngineConfig) -> None:
         self.config = config
         self.client = _client(config)
-        self.threads = ThreadPoolExecutor(config.max_batch, "openai")
-        self.failures_in_a_row = 0
+        self.threads = ThreadPoolExecutor(config.max_batch, "server")
+        self.lock = threading.Lock()
+        self.unsent: set[Future[Completion]] = set()
+        self.in_flight = self.tokens = self.failures_in_a_row = self.most_logprobs = 0
+        self.has_answered = False
         self.fatal: Exception | None = None
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        left_out = sorted(name for name, value in self.config.engine_args.items() if value is None)
+        top = {"top_logprobs": self.most_logprobs} if self.most_logprobs else {}
+        return {"engine": "openai", "left_out": left_out, **top}
+
     def submit(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        return [self.threads.submit(self._complete, request) for request in requests]
+        futures: list[Future[Completion]] = [Future() for _ in requests]
+        with self.lock:
+            self.unsent.update(futures)
+        for request, future in zip(requests, futures, strict=True):
+            self.threads.submit(self._serve, request, future)
+        return futures
+
+    def abort(self, futures: Iterable[Future[Completion]]) -> None:
+        """A call that was sent runs to its end: closing it would lose the count of what it cost."""
+        with self.lock:
+            withdrawn = self.unsent.intersection(futures)
+            self.unsent -= withdrawn
+        for future in withdrawn:
+            future.set_result(Completion("", finish_reason="aborted"))
+
+    def progress(self) -> Progress:
+        return Progress(len(self.unsent) + self.in_flight, self.tokens)
 
     def close(self) -> None:
-        self.threads.shutdown(cancel_futures=True)
+        self.fatal = self.fatal or JobError("The engine was closed.")
+        self.threads.shutdown()
         self.client.close()
+
+    def _serve(self, request: Request, future: Future[Completion]) -> None:
+        with self.lock:
+            if future not in self.unsent:
+                return
+            self.unsent.remove(future)
+            self.in_flight += 1
+        try:
+            try:
+                completion = self._complete(request)
+            finally:
+                with self.lock:
+                    self.in_flight -= 1
+        except Exception as error:
+            self.fatal = error
+            future.set_exception(error)
+        else:
+            future.set_result(completion)
 
     def _complete(self, request: Request) -> Completion:
         if self.fatal:
             raise self.fatal
         try:
             completion = self._call(request)
+        except (openai.APIError, ValueError) as error:
+            completion = self._failure(error)
+        with self.lock:
+            self.tokens += completion.num_tokens
             failed = completion.status == Status.ENGINE_ERROR
             self.failures_in_a_row = self.failures_in_a_row + 1 if failed else 0
-            if self.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-                raise JobError(
-                    f"{MOST_FAILURES_IN_A_ROW} calls in a row failed. The last: {completion.error}"
-                )
-        except (InputError, JobError) as error:
-            self.fatal = error
-            raise
+        if self.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+            raise JobError(f"{MOST_FAILURES_IN_A_ROW} calls in a row failed. The last: {completion.error}")
         return completion
 
     def _call(self, request: Request) -> Completion:
-        # A server's words about a key may quote part of it, so those are never passed on.
-        try:
-            reply = self.client.chat.completions.create(**self._arguments(request))
-        except (openai.AuthenticationError, openai.PermissionDeniedError):
-            raise InputError(
-                f"The server refused the key for {self.config.model}. Check OPENAI_API_KEY, or for "
-                "another party's server CALIB_SERVER_KEY."
-            ) from None
-        except openai.NotFoundError:
-            raise InputError(
-                f"The server has no model {self.config.model!r}. Check its name and the address."
-            ) from None
-        except (openai.APIError, ValueError) as error:
-            if getattr(error, "code", None) == "insufficient_quota":
-                raise JobError(
-                    "The account's quota is used up. Raise it, and run the command again."
-                ) from None
-            reason = f"{type(error).__name__}: {error}".replace(self.client.api_key, "[key]")[:500]
-            status = (
-                Status.PROMPT_TOO_LONG if any(sign in reason for sign in TOO_LONG) else Status.ENGINE_ERROR
-            )
-            return Completion(None, status=status, error=reason)
-        return _completion(reply, request)
+        """Calls again for as long as the server's answer teaches something that changes the call."""
+        pauses, is_limited = list(NOT_FOUND_PAUSES), True
+        while True:
+            body = self._body(request, is_limited)
+            try:
+                # The client's typed parse would take many times as long, and as much memory.
+                response = self.client.chat.completions.with_raw_response.create(
+                    model=self.config.model, messages=[], extra_body=body
+                )
+            except openai.APIStatusError as error:
+                if error.status_code == 404 and pauses:
+                    time.sleep(pauses.pop(0))
+                elif (name := _unsupported(error)) in body:
+                    self._learn(name, None)
+                elif is_limited and NO_ROOM.search(_words(error)) and self._body(request, False) != body:
+                    is_limited = False
+                else:
+                    raise
+                continue
+            reply, self.has_answered = Reply(response.content), True
+            self.most_logprobs = max(self.most_logprobs, *map(len, reply.tops), 0)
+            if reply.shows_thinking:
+                self._learn("thinks", True)
+                if self._body(request, is_limited) != body:
+                    continue
+            return reply.completion(request, bool(body.get("logprobs") and request.sampling.token_confidence))
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
+    def _learn(self, name: str, value: Any) -> None:
+        with self.lock:
+            self.config = replace(self.config, engine_args=self.config.engine_args | {name: value})
+
+    def _body(self, request: Request, is_limited: bool) -> dict[str, Any]:
         sampling, template = request.sampling, dict(self.config.template_args)
-        extra = {
-            "top_k": sampling.top_k,
-            "reasoning_effort": template.pop("reasoning_effort", None),
-            "chat_template_kwargs": template,
-        }
-        passed = {
+        given = {
             name: value for name, value in self.config.engine_args.items() if name not in CLIENT_DEFAULTS
         }
-        return {
-            "model": self.config.model,
+        thinks = given.pop("thinks", False)
+        limit = "max_completion_tokens" if given.get("max_completion_tokens", True) else "max_tokens"
+        room = sampling.thinking_tokens if thinks else 0
+        body = {
             "messages": request.messages,
-            "max_completion_tokens": sampling.max_tokens,
+            limit: sampling.max_tokens + room
+            if is_limited or not room
+            else None,  # None: what the context leaves
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
+            "top_k": sampling.top_k or None,
             "seed": request.seed,
-            "extra_body": {name: value for name, value in extra.items() if value} | passed,
-            **({"stop": list(sampling.stop)} if sampling.stop else {}),
-            **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if sampling.token_confidence else {}),
+            "stop": None
+            if thinks
+            else list(sampling.stop) or None,  # a server would stop within the thinking
+            "reasoning_effort": template.pop("reasoning_effort", None),
+            "chat_template_kwargs": template or None,
         }
+        if sampling.token_confidence and given.get("logprobs", True):
+            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        if not given.get("logprobs", True):
+            del given["logprobs"]  # some servers refuse the very name
+        return {name: value for name, value in (body | given).items() if value is not None}
+
+    def _failure(self, error: Exception) -> Completion:
+        """The row's failure, unless every other row would meet it too."""
+        status, model = getattr(error, "status_code", None), self.config.model
+        reason = f"{type(error).__name__}: {_words(error)}".replace(self.client.api_key, "[key]")[:500]
+        reason = whole_characters(reason)
+        if status in (400, 403, 422) and "logprobs" in reason and not self.has_answered:
+            raise InputError(f"The server refuses log-probabilities for {model}. {WITHOUT_LOGPROBS} {reason}")
+        if status in (401, 403):  # a server's words about a key may quote part of it
+            raise InputError(
+                f"The server refused the key for {model}. Check OPENAI_API_KEY, or for another party's "
+                "server CALIB_SERVER_KEY."
+            ) from None
+        if status == 404 and not self.has_answered:
+            raise InputError(f"The server has no model {model!r}. Check its name and the address.")
+        if getattr(error, "code", None) == "insufficient_quota":
+            raise JobError("The account's quota is used up. Raise it, and run the command again.")
+        too_long = TOO_LONG.search(reason)
+        return Completion(
+            None, status=Status.PROMPT_TOO_LONG if too_long else Status.ENGINE_ERROR, error=reason
+        )
+
+
+def _words(error: Exception) -> str:
+    """The client's message holds the server's only if that came in OpenAI's form."""
+    body = getattr(error, "body", None)
+    if isinstance(body, dict) and body.get("message"):
+        return f"{error} ({body['code']})" if body.get("code") else str(error)
+    return f"{error} {body}" if body else str(error)
+
+
+def _unsupported(error: openai.APIStatusError) -> str | None:
+    """The parameter that the server says it does not take, if a call can do without it."""
+    words = _words(error)
+    if error.status_code not in (400, 422) or not UNSUPPORTED.search(words):
+        return None
+    names = OPTIONAL.findall(error.param or words)  # Azure and gateways name it only in their words
+    if "cannot both" in words and "top_p" in names:
+        return "top_p"
+    return names[0] if names else None
 
 
 def _client(config: EngineConfig) -> openai.OpenAI:
@@ -119,26 +234,3 @@ def _client(config: EngineConfig) -> openai.OpenAI:
     if not os.environ.get("OPENAI_API_VERSION"):
         raise InputError("OPENAI_AZURE_ENDPOINT is set, so OPENAI_API_VERSION must be too.")
     return openai.AzureOpenAI(azure_endpoint=endpoint, api_key=key, **options)
-
-
-def _completion(reply: Any, request: Request) -> Completion:
-    choice = next(iter(getattr(reply, "choices", None) or ()), None)
-    if choice is None or choice.message is None:
-        return Completion(None, status=Status.ENGINE_ERROR, error="The reply was empty.")
-    tokens, prompt_tokens = (
-        getattr(reply.usage, name, None) or 0 for name in ("completion_tokens", "prompt_tokens")
-    )
-    if choice.message.refusal:  # the model's own choice to give no answer
-        return Completion("", tokens, prompt_tokens, "refusal")
-    text = choice.message.content or ""
-    if choice.finish_reason not in ("stop", "length") or (not text and choice.finish_reason == "stop"):
-        reason = f"The reply was {'cut short' if text else 'empty'} ({choice.finish_reason})."
-        return Completion(None, tokens, prompt_tokens, status=Status.ENGINE_ERROR, error=reason)
-    steps = [step.top_logprobs for step in getattr(choice.logprobs, "content", None) or ()]
-    confidence = None
-    if steps and all(len(top) >= TOP_LOGPROBS for top in steps):
-        largest = [sorted(entry.logprob for entry in top)[-TOP_LOGPROBS:] for top in steps]
-        confidence = -np.array(largest, np.float32).mean(axis=1)
-    return Completion(
-        text.lstrip().removeprefix(request.prefill), tokens, prompt_tokens, choice.finish_reason, confidence
-    )
