@@ -1,15 +1,12 @@
-"""Whether a worker's GPUs work, and how many of them a model needs."""
+"""Whether a worker's GPUs work, and how much memory they have."""
 
 import os
-from typing import Any
 
 from calib.errors import JobError
 
 # For tests alone: Ray's GPUs are only logical, work runs on CPUs, and each counts as this many gigabytes.
 LOGICAL_GPU = "CALIB_LOGICAL_GPU_GB"
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
-USABLE_SHARE = 0.9  # of a GPU's memory, as in vLLM
-WORKSPACE_BYTES = 2 << 30  # on each GPU, for activations and CUDA graphs
 
 
 def require_cuda() -> bool:
@@ -43,30 +40,3 @@ def gpu_memory() -> int:
     import torch
 
     return torch.cuda.get_device_properties(0).total_memory
-
-
-def cache_bytes(config: dict[str, Any], tokens: int) -> int:
-    """The keys and values of one trace, in 16 bits. `config` is a model's config.json."""
-    text = config.get("text_config", config)
-    heads, layers = text.get("num_attention_heads", 1), text.get("num_hidden_layers", 0)
-    width = text.get("num_key_value_heads") or heads
-    width *= text.get("head_dim") or text.get("hidden_size", 0) // heads
-    tokens = min(tokens, text.get("max_position_embeddings") or tokens)
-    sliding = (text.get("layer_types") or []).count("sliding_attention")
-    return (
-        4
-        * width
-        * ((layers - sliding) * tokens + sliding * min(tokens, text.get("sliding_window") or tokens))
-    )
-
-
-def fits(size: int, gpus: int, memory: int) -> bool:
-    return size <= gpus * (USABLE_SHARE * memory - WORKSPACE_BYTES)
-
-
-def fewest_gpus(config: dict[str, Any], weights: int, tokens: int, memory: int, most: int) -> int:
-    """The fewest GPUs of `memory` bytes, up to `most`, that hold the weights and one trace of `tokens`."""
-    heads = config.get("text_config", config).get("num_attention_heads", 64)
-    counts = [count for count in (1, 2, 4, 8, 16) if count <= most and heads % count == 0]
-    size = weights + cache_bytes(config, tokens)
-    return next((count for count in counts if fits(size, count, memory)), counts[-1])

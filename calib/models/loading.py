@@ -11,7 +11,6 @@ from calib.models.identity import DESCRIPTIONS
 from calib.storage import Location
 
 ADAPTER_CONFIG = "adapter_config.json"
-SAMPLES_A_FILE, SAMPLE_BYTES = 128, 4096
 CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 DEFAULT_CONTEXT = 32_768  # for a model that states none
 ORDINARY_TEXT = "Find the sum of all x, if it's 12345.\n\nWhy not (a + b)?\nAnswer: Yes, 90%"
@@ -54,17 +53,6 @@ def resolve_adapter(source: str) -> str:
         if (location / ADAPTER_CONFIG).exists():
             return str(location)
     raise InputError(f"No adapter in {source}: --adapter needs a folder that holds {ADAPTER_CONFIG}.")
-
-
-def weights_digest(folder: str) -> str:
-    """Tells one folder of weights from another by samples from all through its files."""
-    digest = hashlib.sha256()
-    for file in Location.of(folder).files():
-        if file.name.endswith((".safetensors", ".bin")):
-            with file.open() as stream:
-                for offset in range(0, stream.size(), max(SAMPLE_BYTES, stream.size() // SAMPLES_A_FILE)):
-                    digest.update(stream.read_at(SAMPLE_BYTES, offset))
-    return digest.hexdigest()[:16]
 
 
 def local_copy(source: str, *, weights: bool = True) -> str:

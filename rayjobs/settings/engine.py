@@ -49,7 +49,8 @@ class EngineSettings(StageSettings):
         None,
         ge=1,
         le=1024,
-        description="Requests that a worker runs at once: 256 on a GPU, 64 on a CPU, 16 on a server.",
+        description="Requests that a worker runs at once: 64 on a CPU, 16 on a server, and on a GPU 256 long "
+        "ones, or as many short ones as the engine likes.",
     )
     max_length: int | None = Field(
         None, ge=16, description="The most tokens of a prompt and its answer. By default the model's context."

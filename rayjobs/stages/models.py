@@ -1,21 +1,29 @@
 """Engines in actors: checking a model on the driver, and the pool that runs it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import ray
 
-from calib.engines.protocol import EngineConfig, Request, Sampling, generate
-from calib.engines.registry import Ability, can, candidates
-from calib.engines.start import start_engine
+from calib.engines.protocol import EngineConfig, Request
+from calib.engines.registry import ENGINES, Ability, EngineKind, can, candidates
+from calib.engines.registry import prefer as preferring
+from calib.engines.start import choose_engine, start_engine
+from calib.engines.trial import PLAIN_REQUEST, try_server
 from calib.errors import InputError
-from calib.models.loading import read_model_config, resolve_adapter, resolve_model, weights_digest
+from calib.models.devices import gpu_memory, require_cuda
+from calib.models.identity import model_identity
+from calib.models.loading import read_model_config, resolve_adapter, resolve_model
+from calib.models.sizes import ModelSize
 from calib.storage import Location
-from calib.traces.schema import Status
-from rayjobs.runtime.resources import Pool, light_pool, model_pool
+from rayjobs.cli.console import say
+from rayjobs.runtime.errors import attempt, result_of
+from rayjobs.runtime.resources import Pool, alive_nodes, capacity, light_pool, model_pool, requested
+from rayjobs.runtime.scheduling import await_workers
 from rayjobs.settings.base import ClusterSettings
 from rayjobs.settings.engine import EngineSettings
 from rayjobs.stages.pipeline import Step, Worker
@@ -23,17 +31,22 @@ from rayjobs.stages.pipeline import Step, Worker
 TOKENS_A_TASK = 16_384  # a task's rows are saved together, so long traces get tasks of their own
 MOST_ROWS_A_TASK = 32
 BATCH_ON = {"gpu": 256, "cpu": 64, "server": 16}
+SHORT_REQUESTS_A_TASK = 16
+MOST_SHORT_REQUESTS = 1024  # what vLLM runs by itself on an H100
+SMALLEST_GPU_BYTES = 15_000_000_000  # what fits this needs no worker asked about its memory
+PROMPT_TOKENS = 4096  # allowed for when GPUs are counted
 
 Work = Callable[[Any, pa.Table], pa.Table | Iterator[pa.Table]]
 
 
 def engine_config(settings: EngineSettings) -> EngineConfig:
-    shared = ("engine", "dtype", "max_length", "tensor_parallel", "trust_remote_code", "base_url")
+    shared = ("engine", "dtype", "max_length", "trust_remote_code", "base_url")
     return checked(
         EngineConfig(
             settings.model,
             adapter=settings.adapter,
             max_batch=settings.max_batch or 0,
+            tensor_parallel=settings.tensor_parallel or 0,
             template_args=settings.template_args,
             engine_args=settings.engine_args,
             **{name: getattr(settings, name) for name in shared},
@@ -58,50 +71,115 @@ def checked(config: EngineConfig) -> EngineConfig:
 
 def engine_identity(config: EngineConfig) -> dict[str, str]:
     """For the run folder: what the settings' names stand for, since weights may be replaced in place."""
-    identity = {"model_runs": "on a server" if not can(config, Ability.HOLDS_MODEL) else "on workers"}
-    for name, source in (("model_digest", config.model), ("adapter_digest", config.adapter)):
-        if source and can(config, Ability.HOLDS_MODEL) and Location.of(source).is_dir():
-            identity[name] = weights_digest(source)
-    return identity
+    if not can(config, Ability.HOLDS_MODEL):
+        return {"model_runs": "on a server"}
+    weights = model_identity("model", config.model) | model_identity("adapter", config.adapter)
+    return {"model_runs": "on workers", **weights}
 
 
-def _try_server(config: EngineConfig) -> None:
-    """One tiny call, so that a wrong key, model or setting fails the job before any worker starts."""
-    engine = start_engine(replace(config, max_batch=1, engine_args={"max_retries": 2} | config.engine_args))
-    try:
-        (completion,) = generate(
-            engine, [Request([{"role": "user", "content": "Hello"}], Sampling(16, temperature=1))]
-        )
-    finally:
-        engine.close()
-    if completion.status != Status.OK and str(completion.error).startswith(("BadRequest", "APIConnection")):
-        raise InputError(
-            f"A trial call to {config.model} failed. Check the address and settings. {completion.error}"
-        )
+def engine_resources(config: EngineConfig, settings: ClusterSettings) -> dict[str, Any]:
+    """What `engine_pool` will ask for, as far as a dry run can tell without a cluster."""
+    if not can(config, Ability.HOLDS_MODEL):
+        return {"workers": settings.workers or 1, "each_worker": {"CPU": 1, "GPU": 0}}
+    plan = requested(settings, config.tensor_parallel or 1)
+    if not config.tensor_parallel and settings.device != "cpu" and _size_to_split(config, 0):
+        plan["tensor_parallel"] = "as many GPUs for each worker as their memory requires"
+    return plan
 
 
 def rows_per_task(max_tokens: int) -> int:
     return max(1, min(MOST_ROWS_A_TASK, TOKENS_A_TASK // max_tokens))
 
 
-def engine_pool(config: EngineConfig, settings: ClusterSettings, *, gpus_taken: int = 0) -> Pool:
+def engine_pool(
+    config: EngineConfig, settings: ClusterSettings, *, gpus_taken: int = 0, max_tokens: int = 0
+) -> Pool:
+    """Without `tensor_parallel`, a worker gets the GPUs that the model and one whole trace need."""
     if not can(config, Ability.HOLDS_MODEL):
         return light_pool(settings.workers or 1)
-    return model_pool(settings, config.tensor_parallel, gpus_taken=gpus_taken)
+    pool = model_pool(settings, config.tensor_parallel or 1, gpus_taken=gpus_taken)
+    if config.tensor_parallel or not pool.gpus or not (size := _size_to_split(config, max_tokens)):
+        return pool
+    await_workers([pool], Location.of(settings.folder), settings.wait_minutes)
+    memory, on_node = on_worker(pool, _gpus_here, config)
+    gpus = size.fewest_gpus(
+        memory, min(on_node, max(1, (capacity("GPU") - gpus_taken) // (settings.workers or 1)))
+    )
+    if gpus > 1:
+        say(
+            f"{config.model} needs {size.bytes / 1e9:.0f} GB, so each worker takes {gpus} GPUs "
+            f"of {memory / 1e9:.0f} GB."
+        )
+    return model_pool(settings, gpus, gpus_taken=gpus_taken)
 
 
-def engine_step(name: str, config: EngineConfig, pool: Pool, work: Work, requests_a_task: int) -> Step:
-    """Actors that each start an engine and call `work(engine, rows)`, on enough tasks to keep it full."""
+def engine_step(
+    name: str,
+    config: EngineConfig,
+    pool: Pool,
+    work: Work,
+    requests_a_task: int,
+    *,
+    trial: Request = PLAIN_REQUEST,
+    prefer: Ability | None = None,
+) -> Step:
+    """Actors that each start an engine and call `work(engine, rows)`, on enough tasks to keep it full.
+
+    A server is first sent `trial`, so that a wrong key, model or setting is met before any worker starts.
+    """
+    runs_its_own_number = pool.gpus and not config.max_batch and requests_a_task >= SHORT_REQUESTS_A_TASK
+    config = fitted(config, pool)
     if not can(config, Ability.HOLDS_MODEL):
-        _try_server(config)
-    place = "server" if not can(config, Ability.HOLDS_MODEL) else "gpu" if pool.gpus else "cpu"
-    config = replace(config, max_batch=config.max_batch or BATCH_ON[place])
+        config, notes = try_server(config, trial)
+        for note in notes:
+            say(note)
+    if prefer:
+        config = preferring(config, prefer)
     # A task holds its place until its longest trace ends, so more rows are in hand than the engine runs.
     spare = 2 if requests_a_task > 1 else 1.125
-    return Step(
-        name, partial(_start, config, work), pool, math.ceil(spare * config.max_batch / requests_a_task)
-    )
+    in_hand = spare * (MOST_SHORT_REQUESTS if runs_its_own_number else config.max_batch)
+    if runs_its_own_number:
+        config = replace(config, max_batch=0)
+    start = partial(_start, config, dict(ENGINES), bool(pool.gpus), work)
+    return Step(name, start, pool, math.ceil(in_hand / requests_a_task))
 
 
-def _start(config: EngineConfig, work: Work) -> Worker:
-    return partial(work, start_engine(config))
+def fitted(config: EngineConfig, pool: Pool) -> EngineConfig:
+    """With what was left open settled for a worker of this pool."""
+    place = "server" if not can(config, Ability.HOLDS_MODEL) else "gpu" if pool.gpus else "cpu"
+    return replace(config, max_batch=config.max_batch or BATCH_ON[place], tensor_parallel=max(1, pool.gpus))
+
+
+def on_worker(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it on a worker of the pool's shape, in a process that then ends and frees its GPUs."""
+    task = ray.remote(
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        label_selector=pool.label_selector,
+        runtime_env=pool.runtime_env,
+        max_calls=1,
+    )(attempt)
+    return result_of(task.remote(function, *arguments))
+
+
+def _size_to_split(config: EngineConfig, max_tokens: int) -> ModelSize | None:
+    """The model's size, if it may need several GPUs and the engine may be able to use them."""
+    if not any(Ability.SPLITS_MODEL in kind.abilities for kind in candidates(config).values()):
+        return None
+    stated = read_model_config(config.model, trust_remote_code=config.trust_remote_code)
+    size = ModelSize.of(config.model, stated, config.max_length or max_tokens + PROMPT_TOKENS, config.dtype)
+    return None if size.fits(1, SMALLEST_GPU_BYTES) else size
+
+
+def _gpus_here(config: EngineConfig) -> tuple[int, int]:
+    """The bytes of a GPU, and how many of them the engine could use."""
+    memory, here = gpu_memory(), ray.get_runtime_context().get_node_id()
+    if Ability.SPLITS_MODEL not in ENGINES[choose_engine(config)].abilities:
+        return memory, 1
+    return memory, next(int(node["Resources"]["GPU"]) for node in alive_nodes() if node["NodeID"] == here)
+
+
+def _start(config: EngineConfig, engines: Mapping[str, EngineKind], has_gpu: bool, work: Work) -> Worker:
+    if has_gpu:
+        require_cuda()
+    return partial(work, start_engine(config, engines))
