@@ -84,6 +84,7 @@ def local_copy(source: str, *, weights: bool = True) -> str:
 
 def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:
     """As its tokenizer.json describes it, whatever class its label names. Refuses one that garbles text."""
+    from tokenizers.models import WordLevel
     from transformers import AutoTokenizer, TokenizersBackend
 
     folder = local_copy(name, weights=False)
@@ -97,13 +98,21 @@ def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:
     if _departs_from_its_file(tokenizer, folder):
         tokenizer = TokenizersBackend.from_pretrained(folder)
     tokenizer.name_or_path = name
-    returned = tokenizer.decode(tokenizer.encode(ORDINARY_TEXT, add_special_tokens=False))
-    if returned.strip() != ORDINARY_TEXT:
+    if isinstance(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), WordLevel):
+        # A closed list of words serves to measure speculation. `load_chat` refuses it for real questions.
+        check_round_trip(tokenizer, " ".join(sorted(filter(str.isalpha, tokenizer.get_vocab()))[:20]))
+    else:
+        check_round_trip(tokenizer)
+    return tokenizer
+
+
+def check_round_trip(tokenizer: Any, text: str = ORDINARY_TEXT) -> None:
+    returned = tokenizer.decode(tokenizer.encode(text, add_special_tokens=False))
+    if returned.strip() != text:
         raise InputError(
-            f"The tokenizer of {name} garbles text: {ORDINARY_TEXT!r} comes back as {returned!r}. "
+            f"The tokenizer of {tokenizer.name_or_path} garbles text: {text!r} comes back as {returned!r}. "
             "Give the model the tokenizer.json and tokenizer_config.json that it was trained with."
         )
-    return tokenizer
 
 
 def default_device() -> str:

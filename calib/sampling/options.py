@@ -7,7 +7,7 @@ from calib.engines.protocol import EngineConfig, Sampling
 from calib.engines.registry import Ability, can
 from calib.errors import InputError
 from calib.models.chat import Chat
-from calib.models.loading import load_tokenizer
+from calib.models.loading import check_round_trip, load_tokenizer
 from calib.questions.query import Query
 from calib.sampling.confidence import ConfidenceReader
 from calib.sampling.reasoning import PLACEHOLDER, STEP_BY_STEP, ReasoningPrompt
@@ -25,9 +25,9 @@ def load_chat(config: EngineConfig) -> Chat | None:
     """None for a server, which applies the template itself."""
     if not can(config, Ability.READS_ANY_TOKEN):
         return None
-    return Chat(
-        load_tokenizer(config.model, trust_remote_code=config.trust_remote_code), config.template_args
-    )
+    tokenizer = load_tokenizer(config.model, trust_remote_code=config.trust_remote_code)
+    check_round_trip(tokenizer)
+    return Chat(tokenizer, config.template_args)
 
 
 def reasoning_prompt(
