@@ -11,6 +11,7 @@ from calib.storage import Location
 KEY = ("model", "dataset", "question_id", "sample")
 
 MESSAGES = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+FLOATS = pa.list_(pa.float32())
 SIGNAL_PREFIX = "signal_"
 
 SCHEMA = pa.schema(
@@ -28,8 +29,8 @@ SCHEMA = pa.schema(
         "correct": pa.bool_(),
         "confidence": pa.float64(),
         "scorer": pa.string(),
-        "token_confidence": pa.list_(pa.float32()),
-        "token_logprobs": pa.list_(pa.float32()),
+        "token_confidence": FLOATS,
+        "token_logprobs": FLOATS,
         "num_tokens": pa.int64(),
         "finish_reason": pa.string(),
         "status": pa.string(),
@@ -45,6 +46,7 @@ class Status(StrEnum):
     OK = "ok"
     NO_ANSWER = "no_answer"
     NO_GOLD = "no_gold"
+    ABORTED = "aborted"
     NO_CONFIDENCE = "no_confidence"
     BAD_ROW = "bad_row"
     PROMPT_TOO_LONG = "prompt_too_long"
@@ -71,7 +73,7 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
 
 def write_parquet(table: pa.Table, target: Location) -> None:
     """Write in row groups small enough that a reader's memory stays bounded."""
-    floats = [f"{field.name}.list.element" for field in table.schema if field.type == pa.list_(pa.float32())]
+    floats = [f"{field.name}.list.element" for field in table.schema if field.type == FLOATS]
     rows_per_group = max(1, table.num_rows * ROW_GROUP_BYTES // max(1, table.nbytes))
     with target.create() as stream:
         pq.write_table(
