@@ -14,8 +14,8 @@ import numpy as np
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer
 from calib.storage import Location
-from calib.traces.readers import read_traces
-from calib.verbal.dataset import COLUMNS, build_dataset, measure
+from calib.verbal.answers import read_answers
+from calib.verbal.dataset import encode_answers, measure, split_answers
 from calib.verbal.elicitation import load_elicitation
 from calib.verbal.plan import TrainingPlan
 from calib.verbal.trainer import Trainer
@@ -27,10 +27,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def train_and_test(plan: TrainingPlan, train: str, test: str, out: Location) -> None:
     chat = Chat(load_tokenizer(plan.model))
     elicitation = load_elicitation(chat)
-    training = build_dataset(
-        read_traces([train], required=COLUMNS), chat, elicitation, seed=plan.seed
+    training = split_answers(
+        encode_answers(read_answers([train]), chat, elicitation), seed=plan.seed
     ).training
-    testing = build_dataset(read_traces([test], required=COLUMNS), chat, elicitation, validation=0).training
+    testing = split_answers(encode_answers(read_answers([test]), chat, elicitation), validation=0).training
     trainer = Trainer(plan, elicitation.scale, training)
     while trainer.steps_done < trainer.total_steps:
         print(trainer.step(), flush=True)

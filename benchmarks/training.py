@@ -17,6 +17,7 @@ from benchmarks.measure import Figure, sample_data, seconds
 from calib.models.chat import Chat
 from calib.models.loading import default_device, load_model, load_tokenizer
 from calib.models.packing import PackedModel
+from calib.questions.query import Query
 from calib.verbal.elicitation import load_elicitation
 from calib.verbal.lora import add_lora
 from calib.verbal.losses import Objective
@@ -110,7 +111,7 @@ def _small_model() -> tuple[Any, Scale, list[TrainingRow]]:
     lines = (sample_data() / "questions" / "wikidata_train.jsonl").read_text().splitlines()
     facts = [json.loads(line) for line in lines[:: len(lines) // 16]]
     rows = [
-        encode_row(chat, elicitation, fact["question"], np.ravel(fact["gold"])[0], index % 2 == 0)
+        encode_row(chat, elicitation, Query(fact["question"]), np.ravel(fact["gold"])[0], index % 2 == 0)
         for index, fact in enumerate(facts)
     ]
     return load_model(SMALL_MODEL), elicitation.scale, rows

@@ -4,74 +4,76 @@ import io
 import itertools
 import re
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 
 from calib.errors import InputError, JobError
 from calib.storage import Location
+from calib.verbal.dataset import held_out_scores
 from calib.verbal.plan import Diverged
 from calib.verbal.prompts import PROMPTS
 from calib.verbal.report.training import tuning_section
 from rayjobs import train
+from rayjobs.cli.console import say
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
-from rayjobs.runtime.resources import model_pool, requested
+from rayjobs.runtime.errors import attempt, result_of
+from rayjobs.runtime.resources import model_pool, requested, this_node
 from rayjobs.settings.loading import build_settings
 from rayjobs.settings.train import TrainSettings
 from rayjobs.settings.tune import TuneSettings
-from rayjobs.training.workers import result_of
-from rayjobs.trials.driver import Config, Metrics, run_trials
+from rayjobs.training.inputs import Answers, open_answers, preview
+from rayjobs.training.job import TrainingJob
+from rayjobs.training.log import follow, start_log
+
+if TYPE_CHECKING:
+    from rayjobs.trials.driver import Reports
+
+Jobs = dict[str, TrainingJob]
 
 
 def run(settings: TuneSettings) -> Outcome:
     trials = _trials(settings)
-    with redirect_stdout(io.StringIO()):
-        plans = [train.run(trial.model_copy(update={"dry_run": True})).summary for trial in trials.values()]
-    if not plans[0]["validation_rows"]:
+    with open_answers(settings) as reader:
+        overview = reader.call(Answers.overview)
+    say(*overview.notes)
+    jobs = {name: TrainingJob.of(trial) for name, trial in trials.items()}
+    first = next(iter(jobs.values()))
+    seen = preview(first, overview)
+    if not seen.counts["validation_rows"]:
         raise InputError(
             "tune compares trials on held-out questions, and there are none. Raise --validation."
         )
     if settings.dry_run:
-        samples = sum(plan["samples"] for plan in plans)
-        return planned(settings, samples=samples, trials=list(trials), resources=requested(settings))
-
-    with open_folder(settings, {"the rows' digest": plans[0]["rows_digest"]}) as folder, connect():
-        model_pool(settings)  # refuses what could never be scheduled
-        configs = [{"name": name} for name in trials]
-        results = run_trials(
-            folder / "trials",
-            _trial,
-            (trials, ray.get_runtime_context().get_node_id()),
-            lambda done: [] if done else configs,
-            total=len(trials),
-            workers=settings.parallel,
-            holds_cpu=False,
+        samples = seen.counts["rows"] * sum(trial.epochs for trial in trials.values())
+        return planned(
+            settings, samples=samples, trials=list(trials), resources=requested(settings), **seen.shown
         )
-        groups = [
-            {
-                **config,
-                "settings": trials[config["name"]].model_dump(include=set(settings.grid)),
-                "folder": trials[config["name"]].folder,
-                **metrics,
-            }
-            for config, metrics in results
-        ]
-        groups.sort(key=lambda group: group.get("brier", float("inf")))
-        if "error" in groups[0]:
-            raise JobError(f"Every trial diverged. {groups[0]['error']}")
-        best = trials[groups[0]["name"]]
+
+    identity = first.identity() | {"the rows' digest": overview.digest}
+    identity["the prompt"] = {"prompt": identity["the prompt"]["prompt"]}  # the rest may be on the grid
+    with open_folder(settings, identity) as folder, connect():
+        model_pool(settings)  # refuses what could never be scheduled
+        groups = _search(settings, jobs, folder / "trials")
+        if "brier" not in groups[0] or groups[0].get("ended_early"):
+            raise JobError(f"Every trial that ran to its end diverged. {groups[-1]['error']}")
+        best = jobs[groups[0]["name"]]
         if settings.merge:
-            train.run(best.model_copy(update={"merge": True}))
+            _train(best.settings.model_copy(update={"merge": True}))
         for name in ("adapter", "merged"):
             (folder / name).delete()  # a larger grid may have found a better one
-            (Location.of(best.folder) / name).copy_to(folder / name)
-        return folder.finish({"groups": groups}, tuning_section(groups, plans[0]["validation_rows"]))
+            (best.folder / name).copy_to(folder / name)
+        (run_of_best,) = (best.folder / "summary.json").read_json()["groups"]
+        summary = {"groups": groups, "input_notes": overview.notes}
+        return folder.finish(summary, tuning_section(groups, run_of_best["validation_rows"]))
 
 
 def _trials(settings: TuneSettings) -> dict[str, TrainSettings]:
     """Each trial's settings, by its name. Paths are made absolute, since it runs in another process."""
-    shared = settings.model_dump(exclude={"grid", "parallel", "out", "dry_run", "wandb", "merge"})
+    shared = settings.model_dump(
+        include=TrainSettings.model_fields.keys() - {"out", "dry_run", "wandb", "merge"}
+    )
     shared["inputs"] = [str(Location.of(source)) for source in settings.inputs]
     for name in ("model", "adapter", "prompt", "deepspeed"):
         if shared[name] and shared[name] not in PROMPTS and Location.of(shared[name]).exists():
@@ -85,18 +87,60 @@ def _trials(settings: TuneSettings) -> dict[str, TrainSettings]:
     return trials
 
 
-def _trial(config: Config, shared: tuple[dict[str, TrainSettings], str]) -> Metrics:
-    trials, driver = shared
+def _search(settings: TuneSettings, jobs: Jobs, where: Location) -> list[dict[str, Any]]:
+    """The trials, best first. Those that were ended early come next, and those that diverged last."""
+    from ray.tune.schedulers import ASHAScheduler
+
+    from rayjobs.trials.driver import run_trials
+
+    scheduler, stored_under = None, {}
+    if settings.stop_early:
+        beyond_last = 1 + max(job.plan.epochs for job in jobs.values())
+        scheduler = ASHAScheduler("epoch", "brier", "min", max_t=beyond_last, reduction_factor=2)
+        stored_under = {"stop_early": True}  # so that a rerun without it finishes what it ended
+    configs = [{"name": name, **stored_under} for name in jobs]
+    results = run_trials(
+        where,
+        _trial,
+        (jobs, this_node()),
+        lambda done: [] if done else configs,
+        total=len(jobs),
+        workers=settings.parallel,
+        holds_cpu=False,
+        scheduler=scheduler,
+    )
+    groups = [
+        {
+            "name": name,
+            "settings": job.settings.model_dump(include=set(settings.grid)),
+            "folder": str(job.folder),
+        }
+        | metrics
+        for (name, job), (_, metrics) in zip(jobs.items(), results, strict=True)
+    ]
+    return sorted(
+        groups, key=lambda group: ("error" in group, "ended_early" in group, group.get("brier") or 0)
+    )
+
+
+def _trial(config: dict[str, Any], shared: tuple[Jobs, dict[str, str]]) -> "Reports":
+    jobs, driver = shared
+    job, log = jobs[config["name"]], start_log(driver)
     # Outside the trial's placement group, and beside the driver: Ray Train's controller must outlive workers.
-    task = _train.options(scheduling_strategy="DEFAULT", label_selector={"ray.io/node-id": driver})
-    return result_of(task.remote(trials[config["name"]]))
-
-
-@ray.remote(num_cpus=0)
-def _train(settings: TrainSettings) -> Metrics:
+    remotely = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT", label_selector=driver)(attempt)
+    task = remotely.remote(_train, job.settings, log)
     try:
-        with redirect_stdout(io.StringIO()):
-            (result,) = train.run(settings).summary["groups"]
+        for entry in follow(log, lambda seconds: bool(ray.wait([task], timeout=seconds)[0])):
+            if entry.get("epoch", job.plan.epochs) < job.plan.epochs:  # the last is the result
+                yield held_out_scores(entry, job.elicitation.readout)
+        return held_out_scores(result_of(task)["epochs"][-1], job.elicitation.readout)
     except Diverged as error:
         return {"error": str(error)}
-    return {name: result["epochs"][-1][f"{result['readout']}_{name}"] for name in ("brier", "ece", "auroc")}
+    finally:
+        log.stop.remote(JobError("Other trials did better."))
+        ray.wait([task])
+
+
+def _train(settings: TrainSettings, log: Any = None) -> dict[str, Any]:
+    with redirect_stdout(io.StringIO()):
+        return train.run(settings, log).summary["groups"][0]

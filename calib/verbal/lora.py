@@ -6,6 +6,7 @@ import torch
 
 from calib.models.loading import default_device, load_model, local_copy
 from calib.verbal.plan import TrainingPlan
+from calib.verbal.unpacking import trainable_model
 
 
 def uses_bf16(plan: TrainingPlan) -> bool:
@@ -25,7 +26,13 @@ def load_base(plan: TrainingPlan, **options: Any) -> Any:
             bnb_4bit_quant_type="nf4",
             bnb_4bit_compute_dtype=dtype,
         )
-    return load_model(plan.model, dtype=dtype, trust_remote_code=plan.trust_remote_code, **options)
+    weights = trainable_model(plan.model)
+    model = load_model(weights, dtype=dtype, trust_remote_code=plan.trust_remote_code, **options)
+    for layer in model.modules():
+        # Else the first evaluation moves a 4-bit layer, for good, to a CPU kernel that passes no gradient.
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = False
+    return model
 
 
 def add_lora(model: Any, plan: TrainingPlan) -> Any:

@@ -15,6 +15,8 @@ COOLDOWN_SHARE = 0.3
 EPOCH_DECAY = 0.85
 VALIDATION_SHARE = 0.05
 MAX_LENGTH = 4096
+# Below this, a pass on a fast GPU waits for the host to launch its work, so fewer tokens are no faster.
+TOKENS_PER_GPU = 2048
 
 
 class Diverged(JobError):
@@ -47,8 +49,27 @@ class TrainingPlan:
     deepspeed: dict[str, Any] | None = None
     seed: int = 0
 
+    @property
+    def shards_base(self) -> bool:
+        return (self.deepspeed or {}).get("zero_optimization", {}).get("stage", self.zero_stage) == 3
+
+    @property
+    def default_readout(self) -> Literal["stated"] | None:
+        """sot's targets are broad, with means from 0.37 to 0.63. Only their peak is calibrated."""
+        return "stated" if self.loss == "sot" else None
+
+    def useful_gpus(self, tokens_per_row: float) -> int:
+        """Beyond these, GPUs would each run the shared prompt again and finish the step no sooner."""
+        if self.shards_base:
+            return self.batch_size  # each one also holds a part of the model
+        filled = int(self.batch_size * tokens_per_row / TOKENS_PER_GPU)
+        return min(self.batch_size, max(filled, self.passes_per_step(workers=1)))
+
     def steps_per_epoch(self, rows: int) -> int:
         return math.ceil(rows / self.batch_size)
+
+    def total_steps(self, rows: int) -> int:
+        return self.steps_per_epoch(rows) * self.epochs
 
     def passes_per_step(self, workers: int) -> int:
         return math.ceil(self.batch_size / (workers * self.micro_batch_size))

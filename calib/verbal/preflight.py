@@ -7,6 +7,7 @@ from calib.errors import InputError
 from calib.models.loading import local_copy
 from calib.storage import Location
 from calib.verbal.plan import TrainingPlan
+from calib.verbal.unpacking import MXFP4, stored_quantization
 
 # The plan decides these, so that a run means the same with any file and any number of workers.
 PLANNED_KEYS = (
@@ -25,13 +26,29 @@ def read_deepspeed_file(source: str) -> tuple[dict[str, Any], list[str]]:
 
 
 def check_plan(plan: TrainingPlan) -> None:
+    stored = stored_quantization(plan.model)
+    if stored not in (None, MXFP4) and (plan.quantization != "none" or plan.shards_base):
+        raise InputError(
+            f"{plan.model} is already quantized ({stored}), so neither --quantization nor ZeRO 3 applies. "
+            "Leave them out, or name the unquantized model."
+        )
     if plan.quantization != "none":
         if importlib.util.find_spec("bitsandbytes") is None:
             raise InputError("--quantization needs bitsandbytes: pip install 'ray-calib[qlora]'.")
-        if (plan.deepspeed or {}).get("zero_optimization", {}).get("stage", plan.zero_stage) == 3:
+        if plan.shards_base:
             raise InputError("ZeRO 3 cannot shard quantized weights. Use stage 2 with --quantization.")
     if not plan.adapter and plan.lora_targets != ("all-linear",):
         _check_targets(plan)
+
+
+def memory_advice(plan: TrainingPlan) -> str:
+    """Only what works for this model. One in MXFP4 is nearly all experts, which 4-bit loading skips."""
+    sharding = "--zero-stage 3 on more GPUs"
+    by_storage = {None: f"either {sharding} or --quantization 4bit", MXFP4: f"{sharding}, unquantized"}
+    return (
+        "Lower --micro-batch-size, or add --gradient-checkpointing. If the model itself does not fit, use "
+        f"{by_storage.get(stored_quantization(plan.model), 'a larger GPU')}."
+    )
 
 
 def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +67,7 @@ def _check_targets(plan: TrainingPlan) -> None:
     trust = {"trust_remote_code": plan.trust_remote_code}
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(
-            AutoConfig.from_pretrained(local_copy(plan.model), **trust), **trust
+            AutoConfig.from_pretrained(local_copy(plan.model, weights=False), **trust), **trust
         )
     layers = [
         name for name, weight in model.named_parameters() if weight.ndim == 2 and name.endswith(".weight")

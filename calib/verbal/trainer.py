@@ -29,7 +29,7 @@ class Trainer:
         self.packed = PackedModel(self.engine.module, self.engine)
         self.objective = Objective(scale, plan.loss, plan.consistency)
         self.steps_per_epoch = plan.steps_per_epoch(len(rows))
-        self.total_steps = self.steps_per_epoch * plan.epochs
+        self.total_steps = plan.total_steps(len(rows))
         self.steps_done = 0
 
     def step(self) -> dict[str, float]:

@@ -95,9 +95,18 @@ class TrainSettings(ClusterSettings):
     validation: float = Field(
         VALIDATION_SHARE, ge=0, lt=1, description="The share of questions held out and measured each epoch."
     )
-    max_length: int = Field(MAX_LENGTH, ge=1, description="Rows of more tokens are left out, and counted.")
+    max_length: int = Field(
+        MAX_LENGTH,
+        ge=1,
+        description="Rows of more tokens are left out. The default grows for a model that thinks.",
+    )
     checkpoint_steps: Annotated[int, OPERATIONAL] = Field(
         100, ge=1, description="Steps between checkpoints. Each epoch also ends with one."
+    )
+    workers: Annotated[int | None, OPERATIONAL] = Field(
+        None,
+        ge=1,
+        description="By default the fewest GPUs that help, or one for each node without GPUs.",
     )
     seed: int = Field(
         TrainingPlan.seed, ge=0, description="Fixes the split, the order, the initial weights and dropout."

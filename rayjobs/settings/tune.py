@@ -24,6 +24,10 @@ class TuneSettings(TrainSettings):
     parallel: Annotated[int, OPERATIONAL] = Field(
         1, ge=1, description="Trials at a time. Set --workers so that they fit side by side."
     )
+    stop_early: Annotated[bool, OPERATIONAL] = Field(
+        False,
+        description="After epochs 1, 2, 4 and so on, end a trial that is in the worse half so far (ASHA).",
+    )
 
     @field_validator("grid")
     @classmethod

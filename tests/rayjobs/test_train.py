@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import psutil
 import pytest
 import ray
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
+from calib.errors import JobError
 from calib.models.chat import Chat
 from calib.models.loading import load_model, load_tokenizer
 from calib.traces.readers import read_traces
@@ -52,7 +54,11 @@ def command(answers, tiny_model):
 @pytest.fixture(scope="module")
 def trained(ray_session, command, answers):
     out = answers.parent / "tuned"
-    assert main([*command, "--workers", "1", "--merge", "--out", str(out)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "calib.verbal.answers.ROWS_PER_SHARD", 20
+        )  # so that Ray Data tokenises, unlike in other runs
+        assert main([*command, "--workers", "1", "--merge", "--out", str(out)]) == 0
     return out
 
 
@@ -71,6 +77,8 @@ def test_training_improves_held_out_confidence_and_counts_what_it_left_out(train
     assert (run["rows"], run["validation_rows"], run["left_out"]) == (21, 5, {"not graded": 1})
     assert [epoch["epoch"] for epoch in run["epochs"]] == [0, 1, 2, 3]
     assert run["epochs"][-1]["mean_brier"] < run["epochs"][0]["mean_brier"]
+    assert run["shares_prefix"] and run["narrows_head"]
+    assert run["merged"]["gap"] < 1e-3 * run["merged"]["effect"]
     assert not (trained / "checkpoints").exists()
     assert b"mean_brier" in next((trained / "tensorboard").iterdir()).read_bytes()
 
@@ -82,6 +90,47 @@ def test_a_finished_run_is_kept(cli, command, trained):
     refused = cli(*command, "--loss", "sot", "--out", trained)
     assert refused.status == 2 and "loss" in refused.err
     assert weights.stat().st_mtime_ns == written
+
+
+def test_a_run_from_before_models_had_an_identity_still_opens(cli, command, trained, tmp_path):
+    old = shutil.copytree(trained, tmp_path / "old")
+    config, history = (json.loads((old / name).read_text()) for name in ("config.json", "history.json"))
+    config["resolved"] = {
+        name: value for name, value in config["resolved"].items() if name.startswith("the ")
+    }
+    (old / "config.json").write_text(json.dumps(config))
+    (old / "history.json").write_text(
+        json.dumps({n: history[n] for n in ("steps", "epochs", "workers", "reload_gap")})
+    )
+    result = cli(*command, "--out", old)
+    assert result.status == 0 and "Trained on 21 answers" in result.out
+
+
+@pytest.mark.parametrize("job", ["train", "tune"])
+@pytest.mark.parametrize(
+    "replaced", ["model/model.safetensors", "model/chat_template.jinja", "start/adapter_config.json"]
+)
+def test_replaced_weights_template_or_starting_adapter_are_refused(
+    cli, answers, tiny_model, tiny_adapter, tmp_path, monkeypatch, job, replaced
+):
+    def interrupted():
+        (tmp_path / "run" / "progress").touch()
+        raise JobError("Interrupted.")
+
+    monkeypatch.setattr(f"rayjobs.{job}.connect", interrupted)
+    model, start = (
+        shutil.copytree(tiny_model, tmp_path / "model"),
+        shutil.copytree(tiny_adapter, tmp_path / "start"),
+    )
+    command = [job, answers, "--model", model, "--adapter", start, "--out", tmp_path / "run"]
+    command += ["--grid", "epochs=1,2"] * (job == "tune")
+    assert [cli(*command).status for _ in range(2)] == [1, 1]
+    if (file := tmp_path / replaced).suffix == ".safetensors":
+        save_file({name: weight + 1 for name, weight in load_file(file).items()}, file)
+    else:
+        file.write_text(file.read_text().replace("32", "16").replace("<|end|>", " <|end|>"))
+    refused = cli(*command)
+    assert refused.status == 2 and re.search("(model|adapter)_files was", refused.err)
 
 
 def test_two_workers_that_lose_a_worker_and_then_the_driver_make_one_workers_updates(
@@ -98,8 +147,11 @@ def test_two_workers_that_lose_a_worker_and_then_the_driver_make_one_workers_upd
     ) as driver:
         wait_for(checkpoints, driver)
         actors = ray._private.state.actors(actor_state_name="ALIVE").values()
-        psutil.Process(next(a["Pid"] for a in actors if a["ActorClassName"] == "RayTrainWorker")).kill()
-        time.sleep(5)  # a checkpoint that was on its way still lands
+        workers = [psutil.Process(a["Pid"]) for a in actors if a["ActorClassName"] == "RayTrainWorker"]
+        sockets = (each for worker in workers for each in worker.net_connections() if each.status == "LISTEN")
+        assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
+        workers[0].kill()
+        time.sleep(2)  # a checkpoint that was on its way still lands
         saved = checkpoints()
         wait_for(lambda: checkpoints() - saved, driver)
     assert not (tmp_path / "adapter").exists()
@@ -108,7 +160,9 @@ def test_two_workers_that_lose_a_worker_and_then_the_driver_make_one_workers_upd
 
     resumed = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rayjobs.train.log_step", lambda settings, metrics, step: resumed.append(step))
+        patch.setattr(
+            "rayjobs.training.workers.log_step", lambda settings, metrics, step: resumed.append(step)
+        )
         assert cli(*command).status == 0
     assert min(resumed) > 5
     one, two = (json.loads((out / "history.json").read_text()) for out in (trained, tmp_path))
@@ -163,13 +217,18 @@ def test_bad_input_is_refused_before_anything_is_written(cli, command, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_tune_keeps_the_adapter_with_the_best_held_out_brier(cli, command, trained, tmp_path):
-    result = cli("tune", *command[1:], "--epochs", 1, "--grid", "learning_rate=1e-7,3e-3", "--out", tmp_path)
+def test_tune_keeps_the_best_adapter_and_ends_a_poor_trial(cli, command, ray_session, tmp_path):
+    grid = ["--grid", "learning_rate=3e-3,1e-7", "--stop-early"]
+    result = cli("tune", *command[1:], *grid, "--out", tmp_path)
     assert result.status == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
     best, other = summary["groups"]
     assert (best["settings"], other["settings"]) == ({"learning_rate": 3e-3}, {"learning_rate": 1e-7})
     assert best["brier"] < other["brier"]
+    assert (best["epoch"], other["epoch"], other["ended_early"]) == (3, 1, True)
+    assert not Path(other["folder"], "adapter").exists()
+    curves = (file.read_bytes() for file in tmp_path.glob("trials/trial_*/events.out.tfevents*"))
+    assert sorted(curve.count(b"ray/tune/brier") for curve in curves)[-1] >= 4
     kept, own = (Path(out, "adapter", "adapter_model.safetensors") for out in (tmp_path, best["folder"]))
     assert kept.read_bytes() == own.read_bytes()
 

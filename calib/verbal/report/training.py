@@ -24,21 +24,37 @@ def training_section(run: dict[str, Any], steps: list[dict[str, float]]) -> Sect
     blocks.append(
         Note(f"Reloaded in plain PEFT, the adapter was {run['reload_gap']:.1e} from training's confidences.")
     )
+    if merged := run.get("merged"):
+        blocks.append(_merged_note(merged))
     return Section("Training", _finding(run, readout), blocks)
 
 
 def tuning_section(trials: list[dict[str, Any]], held_out: int) -> Section:
     """`trials` are in order, the best first."""
-    rows = [[trial["name"], *map(trial.get, METRICS)] for trial in trials]
-    table = Table(
-        "trials", "Trials, on held-out answers", ["Settings", *METRICS.values()], rows, headline=True
-    )
+    rows = [[trial["name"], *map(trial.get, (*METRICS, "epoch"))] for trial in trials]
+    columns = ["Settings", *METRICS.values(), "Epochs run"]
+    table = Table("trials", "Trials, on held-out answers", columns, rows, headline=True)
     notes = [Note(f"{trial['name']}: {trial['error']}") for trial in trials if "error" in trial]
+    notes += [
+        Note(f"{trial['name']} was ended after epoch {trial['epoch']}, and its scores are from then.")
+        for trial in trials
+        if trial.get("ended_early")
+    ]
     finding = (
         f"Of {len(trials)} trials, {trials[0]['name']} had the lowest Brier score, {trials[0]['brier']:.3f}. "
         f"The same {held_out:,} answers chose it, so evaluate its adapter on other questions."
     )
     return Section("Training settings", finding, [table, *notes])
+
+
+def _merged_note(merged: dict[str, Any]) -> Note:
+    in_fp32 = " Give vLLM --dtype float32, or it rounds part of the update away." * (
+        merged["precision"] == "fp32"
+    )
+    return Note(
+        f"The adapter moves confidences by {merged['effect']:.1e}, and merged/, in {merged['precision']}, is "
+        f"{merged['gap']:.1e} from the adapter's.{in_fp32}"
+    )
 
 
 def _finding(run: dict[str, Any], readout: str) -> str:

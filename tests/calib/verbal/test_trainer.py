@@ -1,24 +1,27 @@
 """The training loop on real DeepSpeed, as one worker in this process. Several workers: tests/rayjobs."""
 
+import json
+import shutil
+import tempfile
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from calib.errors import InputError, JobError
 from calib.models.chat import Chat
-from calib.models.loading import load_tokenizer
+from calib.models.loading import load_model, load_tokenizer
+from calib.questions.query import Query
 from calib.storage import Location
-from calib.verbal.dataset import build_dataset
 from calib.verbal.elicitation import Elicitation
-from calib.verbal.export import publish_adapter, publish_merged
+from calib.verbal.export import plain_confidences, publish_adapter
+from calib.verbal.merging import publish_merged
 from calib.verbal.plan import TrainingPlan
-from calib.verbal.preflight import check_plan, read_deepspeed_file
+from calib.verbal.preflight import check_plan, memory_advice, read_deepspeed_file
 from calib.verbal.prompts import Prompt
-from calib.verbal.rows import hold_out
+from calib.verbal.rows import encode_row
 from calib.verbal.scale import find_scale
 from calib.verbal.trainer import Trainer
 from calib.verbal.zero import single_worker
@@ -42,8 +45,7 @@ def elicitation(chat):
 
 @pytest.fixture(scope="module")
 def rows(chat, elicitation):
-    answers = [{"question": f"Q{i}", "response": "xyz"[i % 3] * 8, "correct": i % 3 == 0} for i in range(11)]
-    return build_dataset(pa.Table.from_pylist(answers), chat, elicitation).training
+    return [encode_row(chat, elicitation, Query(f"Q{i}"), "xyz"[i % 3] * 8, i % 3 == 0) for i in range(11)]
 
 
 @pytest.fixture(scope="module")
@@ -159,8 +161,60 @@ def test_schedules(plan):
     assert rates["cooldown"] == pytest.approx([1] * 8 + [2 / 3, 1 / 3])
 
 
-def test_validation_takes_whole_questions():
-    questions = [f"Q{index % 20}" for index in range(100)]
-    held = hold_out(questions, 0.25, seed=0)
-    assert sum(held) == 25
-    assert len(set(zip(questions, held, strict=True))) == 20
+def test_more_gpus_are_taken_only_for_long_rows_several_passes_or_a_sharded_base():
+    plan = TrainingPlan("any")
+    assert [plan.useful_gpus(tokens) for tokens in (40, 1000, 4000)] == [1, 7, 16]
+    assert replace(plan, micro_batch_size=4).useful_gpus(40) == 4
+    assert replace(plan, zero_stage=3).useful_gpus(40) == 16
+
+
+@pytest.fixture(scope="module")
+def mxfp4_model(tiny_model, tmp_path_factory):
+    """A gpt-oss whose experts are stored as the real one's are."""
+    from transformers import GptOssConfig, GptOssForCausalLM
+
+    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("models") / "oss")
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 2}
+    counts = {"num_attention_heads": 2, "num_key_value_heads": 1, "num_local_experts": 2}
+    torch.manual_seed(0)
+    config = GptOssConfig(vocab_size=260, num_experts_per_tok=2, initializer_range=0.1, **sizes, **counts)
+    GptOssForCausalLM(config).bfloat16().save_pretrained(folder)
+    weights = load_file(folder / "model.safetensors")
+    for name in [name for name in weights if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, inputs, outputs = weights.pop(name).shape
+        weights[f"{name}_blocks"] = torch.randint(
+            256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8
+        )
+        weights[f"{name}_scales"] = torch.randint(
+            120, 123, (experts, outputs, inputs // 32), dtype=torch.uint8
+        )
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    stored = json.loads((folder / "config.json").read_text()) | {
+        "quantization_config": {"quant_method": "mxfp4"}
+    }
+    (folder / "config.json").write_text(json.dumps(stored))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(folder.parent))
+        yield str(folder)
+
+
+@pytest.mark.parametrize("change", [{"zero_stage": 3}, {"quantization": "4bit"}], ids=str)
+def test_mxfp4_weights_are_sharded_or_quantized(start, plan, elicitation, rows, mxfp4_model, change):
+    plan = replace(plan, model=mxfp4_model, precision="bf16", **change)
+    check_plan(plan)
+    trainer = start(plan)
+    unpacked_by_transformers = load_model(mxfp4_model, dtype="bfloat16")
+    expected = plain_confidences(unpacked_by_transformers, elicitation, [row.tokens for row in rows])
+    assert trainer.read(rows)["confidence_mean"] == pytest.approx(
+        expected, abs=0.005 if plan.shards_base else 0.05
+    )
+    assert np.isfinite(losses(trainer, 1)).all()
+    assert "--quantization" not in memory_advice(plan)
+
+
+def test_a_model_that_is_quantized_otherwise_is_not_quantized_again(plan, tmp_path):
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "awq"}}')
+    plan = replace(plan, model=str(tmp_path), quantization="4bit")
+    with pytest.raises(InputError, match=r"already quantized \(awq\)"):
+        check_plan(plan)
+    assert "a larger GPU" in memory_advice(plan)
