@@ -1,14 +1,29 @@
 """Options live in the question's text, so a trace alone is enough to grade it again."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from string import ascii_uppercase
 
 from calib.errors import InputError
 
 LETTERS = ascii_uppercase
 
+Options = dict[str, str]  # label to text
+
 _LABEL = re.compile(r"(?:^[ \t]*\(?([A-Za-z])[.):]|\s\(?([A-Z])\))\s+", re.MULTILINE)
+
+# The names by which a gold answer may call a row's options.
+_READINGS: dict[str, Callable[[Options], list[Iterable[object]]]] = {
+    "label": lambda row: [row],
+    "text": lambda row: [row.values()],
+    "from 0": lambda row: [range(len(row))],
+    "from 1": lambda row: [range(1, len(row) + 1)],
+    "label or text": lambda row: [
+        row,
+        row.values(),
+        *([f"{label}{mark} {text}" for label, text in row.items()] for mark in ".):"),
+    ],
+}
 
 
 def with_choices(question: str, choices: Sequence[str]) -> str:
@@ -35,28 +50,22 @@ def read_choices(question: str) -> dict[str, str]:
 
 
 def gold_letters(
-    golds: Sequence[list[str]], options: Sequence[Mapping[str, str]], integers: bool, source: str
+    golds: Sequence[list[str]], options: Sequence[Options], integers: bool, source: str
 ) -> list[list[str]]:
     """Gold answers as letters, under the first reading that fits every row of the file.
 
     A file may give an option's label, its text, or its position counted from 0 or from 1.
+    A row without options keeps its gold.
     """
-    names: dict[str, Callable[[Mapping[str, str]], Sequence[object]]] = {
-        "label": list,
-        "text": lambda row: list(row.values()),
-        "from 0": lambda row: range(len(row)),
-        "from 1": lambda row: range(1, len(row) + 1),
-    }
     furthest = 0
-    for reading in ("from 0", "text", "from 1") if integers else names:
+    for reading in ("label", "from 0", "text", "from 1") if integers else _READINGS:
         letters: list[list[str]] = []
         for gold, row in zip(golds, options, strict=True):
-            known = dict(zip(map(_key, names[reading](row)), LETTERS, strict=False))
-            if not known.keys() >= set(map(_key, gold)):
+            if (found := _letters(gold, row, reading) if row else gold) is None:
                 break
-            letters.append([known[_key(answer)] for answer in gold])
+            letters.append(found)
         else:
-            if reading == "from 0" and not any("A" in row for row in letters):
+            if reading == "from 0" and _could_count_from_1(letters, options):
                 raise InputError(
                     f"{source}: no gold answer is 0, so their positions may count from 0 or from 1. "
                     "Give the right option's letter."
@@ -69,5 +78,42 @@ def gold_letters(
     )
 
 
+def letters_for_texts(golds: Sequence[list[str]], questions: Sequence[str | None]) -> list[list[str]]:
+    """Where most questions list their own options, gold that is an option's text becomes its letter."""
+    options = [read_choices(question or "") for question in questions]
+    fits = [row and _letters(gold, row, "label or text") for gold, row in zip(golds, options, strict=True)]
+    if sum(map(bool, fits)) <= len(golds) / 2:
+        return list(golds)
+    return [
+        letters if letters and not _letters(gold, row, "label") else gold
+        for gold, row, letters in zip(golds, options, fits, strict=True)
+    ]
+
+
+def _letters(gold: list[str], options: Options, reading: str) -> list[str] | None:
+    known: dict[str, str] = {}
+    for names in _READINGS[reading](options):
+        for name, letter in zip(names, LETTERS, strict=False):
+            known.setdefault(_key(name), letter)
+    if reading.startswith("from") and len(gold) == len(options) > 2 and set(gold) <= {"0", "1"}:
+        return [letter for letter, mark in zip(LETTERS, gold, strict=False) if mark == "1"]
+    if reading == "text" and set(gold) <= set(options.values()):  # options may differ only in case
+        return [LETTERS[list(options.values()).index(answer)] for answer in gold]
+    names = [name for answer in gold for name in ([answer] if _key(answer) in known else _several(answer))]
+    return [known[_key(name)] for name in names] if known.keys() >= set(map(_key, names)) else None
+
+
+def _several(answer: str) -> list[str]:
+    """`A, C`, `A and C` or `AC`."""
+    is_run = answer.isalpha() and answer.isupper() and list(answer) == sorted(set(answer))
+    return list(answer) if is_run else re.split(r"\s*(?:[,;|&]|\band\b)\s*|\s+", answer.strip("[]"))
+
+
+def _could_count_from_1(letters: Sequence[list[str]], options: Sequence[Options]) -> bool:
+    return not any("A" in row for row in letters) and not any("0" in row for row in options)
+
+
 def _key(name: object) -> str:
-    return str(name).strip("(). ").casefold()
+    return (
+        re.sub(r"^(option|choice)[ _]?(?=\w$)", "", str(name).strip().casefold()).lstrip("( ").rstrip("). ")
+    )

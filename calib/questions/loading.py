@@ -3,9 +3,9 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import pyarrow as pa
 
@@ -14,18 +14,22 @@ from calib.questions.arithmetic import arithmetic
 from calib.questions.benchmarks import BENCHMARKS, Benchmark
 from calib.questions.defaults import choose_grader
 from calib.questions.hub import read_hub, unknown_split
+from calib.questions.nested import flattened
 from calib.questions.shapes import reshape
 from calib.storage import Location
-from calib.traces.files import FORMATS, concat, read_table, split_name
-from calib.traces.keys import text_id
+from calib.traces.batches import Batch, Columns
+from calib.traces.files import FORMATS, iter_batches, split_name
+from calib.traces.options import FileOptions, note
 from calib.traces.schema import SCHEMA
 
-_OTHER_FILES = ("xlsx", "xls", "txt", "yaml", "yml", "pkl", "zip")  # not read, but surely no Hub id
+_OTHER_FILES = ("xls", "ods", "txt", "yaml", "yml", "pkl", "zip")  # not read, but surely no Hub id
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class QuestionSet(NamedTuple):
-    """`table` has `question_id`, `question` (null in a bad row), `gold` and perhaps `incorrect`."""
+    """`table` has `question_id`, `question` (null in a bad row), `gold`, and perhaps `messages`,
+    `context` and `incorrect`.
+    """
 
     name: str
     grader: str
@@ -38,22 +42,31 @@ def load_questions(
     split: str | None = None,
     limit: int | None = None,
     seed: int = 0,
-    rename: Mapping[str, str] | None = None,
+    ids: Sequence[str] = (),
+    **options: Unpack[FileOptions],
 ) -> QuestionSet:
-    """A larger `limit` adds rows to those of a smaller one, and changes neither ids nor the grader."""
+    """A larger `limit` adds rows to those of a smaller one, and changes neither ids nor the grader.
+
+    `ids` are columns to take the id from before the usual ones.
+    """
     benchmark = BENCHMARKS.get(source)
     name, rows = (
-        (source, _benchmark_rows(source, benchmark, split, seed)) if benchmark else _rows(source, split)
+        (source, _benchmark_rows(source, benchmark, split, seed))
+        if benchmark
+        else _rows(source, split, options)
     )
     if split and not (benchmark and split == benchmark.splits[0]):
         name = f"{name}_{split}"
-    columns = reshape(rows, rename or {}, source)
-    if not any(columns["question"]):
-        raise InputError(f"{source} holds no question as text. Name its column with --column question=NAME.")
-    ids = _unique_ids(columns.pop("id"), columns["question"])
-    types = {"question": pa.string(), "gold": SCHEMA.field("gold").type, "incorrect": pa.list_(pa.string())}
+    if not any(batch.size for batch in rows):
+        raise InputError(f"{source} has no rows.")
+    columns, usage = reshape(list(map(flattened, rows)), source, seed, ids, options)
+    note(options, f"{name}: {usage}")
+    columns["question_id"] = _unique_ids(columns["question_id"])
     table = pa.table(
-        {"question_id": ids} | {key: pa.array(values, types[key]) for key, values in columns.items()}
+        {
+            name: pa.array(cells, SCHEMA.field("gold" if name == "incorrect" else name).type)
+            for name, cells in columns.items()
+        }
     )
     grader = benchmark.grader if benchmark else choose_grader(table)
     if benchmark and benchmark.shuffled:
@@ -61,30 +74,30 @@ def load_questions(
     return QuestionSet(name, grader, table.slice(0, limit))
 
 
-def _benchmark_rows(name: str, benchmark: Benchmark, split: str | None, seed: int) -> pa.Table:
+def _benchmark_rows(name: str, benchmark: Benchmark, split: str | None, seed: int) -> list[Batch]:
     split = split or benchmark.splits[0]
     if split not in benchmark.splits:
         raise unknown_split(name, split, list(benchmark.splits))
     if not benchmark.hub_ids:
-        return arithmetic(split, seed)
-    return concat([read_hub(path, benchmark.config, split) for path in benchmark.hub_ids])
+        return [Columns.of(arithmetic(split, seed))]
+    return [Columns.of(read_hub(path, benchmark.config, split)) for path in benchmark.hub_ids]
 
 
-def _rows(source: str, split: str | None) -> tuple[str, pa.Table]:
+def _rows(source: str, split: str | None, options: FileOptions) -> tuple[str, list[Batch]]:
     path, _, config = (source, "", "") if "://" in source else source.partition(":")
     location = Location.of(source)
     stem, suffix = split_name(location)
     if suffix in (*FORMATS, *_OTHER_FILES) or (location.exists() and not location.is_dir()):
         if split:
             raise InputError(f"{source} is one file, and has no splits. Leave out --split.")
-        return stem, read_table(location)
+        return stem, list(iter_batches(location, options))
     folder = Location.of(path)
     name = f"{folder.name}_{config}" if config else folder.name
     if folder.is_local and folder.is_dir():
-        return name, read_hub(folder.path, config or None, split)
+        return name, [Columns.of(read_hub(folder.path, config or None, split))]
     # `data/questions` with a `data` folder here is a mistyped path, not somebody's data set.
     if _HUB_ID.fullmatch(path) and not folder.parent.is_dir():
-        return name, read_hub(path, config or None, split)
+        return name, [Columns.of(read_hub(path, config or None, split))]
     close = "".join(f" Did you mean {name}?" for name in get_close_matches(source.lower(), BENCHMARKS, 1))
     raise InputError(
         f"{source} is no benchmark, file or Hub id (OWNER/NAME).{close} Check the path, or choose from: "
@@ -92,12 +105,12 @@ def _rows(source: str, split: str | None) -> tuple[str, pa.Table]:
     )
 
 
-def _unique_ids(given: Sequence[str | None], questions: Sequence[str | None]) -> list[str]:
-    """As given, else from the text, so that adding or moving rows keeps them. Repeats get `#2`, `#3`."""
+def _unique_ids(given: Sequence[str | None]) -> list[str]:
+    """Repeats get `#2`, `#3`."""
     seen: Counter[str] = Counter()
     ids = []
-    for row, (identifier, question) in enumerate(zip(given, questions, strict=True), 1):
-        identifier = identifier or (text_id(question) if question else f"row:{row}")
+    for row, identifier in enumerate(given, 1):
+        identifier = identifier or f"row:{row}"
         seen[identifier] += 1
         while seen[identifier] > 1:
             identifier = f"{identifier}#{seen[identifier]}"

@@ -4,14 +4,14 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib.traces.schema import SCHEMA
+from calib.traces.schema import FLOATS, SCHEMA
 
 MAX_TRACE_TOKENS = 2_000_000
 
@@ -26,7 +26,7 @@ READOUTS = {"mean": "confidence_mean", "stated": "confidence_stated"}
 TYPES = {
     **{field.name: field.type for field in SCHEMA},
     **dict.fromkeys([*READOUTS.values(), "level_mass"], pa.float64()),
-    **dict.fromkeys(["adapter", "answered_by"], pa.string()),
+    **dict.fromkeys(["adapter", "answered_by", "scorer_wording"], pa.string()),
 }
 
 
@@ -34,9 +34,15 @@ class BadCell(Exception):
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(reason)
         self.row = row
+        self.column: str | None = None
 
 
-def typed(name: str, column: pa.Array, confidence_scale: float | None = None) -> pa.Array:
+def typed(
+    name: str,
+    column: pa.Array,
+    confidence_scale: float | None = None,
+    verdicts: Mapping[str, bool | None] | None = None,
+) -> pa.Array:
     """`column` in the type that `TYPES` gives to `name`. Raises BadCell."""
     kind = TYPES[name]
     if column.null_count == len(column):
@@ -45,14 +51,16 @@ def typed(name: str, column: pa.Array, confidence_scale: float | None = None) ->
         column = column.dictionary_decode()
     if kind == pa.float64():
         return confidences(column, None if name == "level_mass" else confidence_scale)
+    if name == "messages":
+        return _cast(column, kind)
     if name == "gold":
         return _golds(column)
-    if name == "token_confidence":
-        return _token_confidences(column)
+    if kind == FLOATS:
+        return _floats(column)
     if kind == pa.string():
         return labels(column) if name in LABELS else _cast(column, kind)
     if kind == pa.bool_():
-        return column if column.type == kind else _parse_each(column, _verdict, kind)
+        return column if column.type == kind else _verdicts(column, verdicts or {})
     counts = _cast(column, kind) if pa.types.is_integer(column.type) else _parse_each(column, _count, kind)
     _refuse(pc.less(counts, 0), column, "is negative")
     return counts
@@ -68,14 +76,20 @@ def labels(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def confidences(column: pa.Array, scale: float | None = None) -> pa.Array:
-    """Fractions. A bare number is out of `scale`; a percentage or a word needs none."""
+def numbers(column: pa.Array, scale: float | None = None) -> pa.Array:
+    """Of any sign and size. A bare number is divided by `scale`; a percentage or a word is not."""
     if column.type == pa.float32():
         column = column.cast(pa.string())  # 0.7 widened bit by bit would fall into the bin below
     try:
         values = pc.divide(column.cast(pa.float64()), float(scale or 1))
     except pa.ArrowException:
-        values = _parse_each(column, lambda text: _confidence(text, scale or 1), pa.float64())
+        values = _parse_each(column, lambda text: _number(text, scale or 1), pa.float64())
+    return pc.if_else(pc.is_nan(values), None, values)
+
+
+def confidences(column: pa.Array, scale: float | None = None) -> pa.Array:
+    """Fractions. A bare number is out of `scale`."""
+    values = numbers(column, scale)
     _refuse(pc.less(values, 0), column, "is negative")
     hint = (
         f"is beyond --confidence-scale {scale:g}"
@@ -84,23 +98,41 @@ def confidences(column: pa.Array, scale: float | None = None) -> pa.Array:
         "100 for percentages, 9 for digits"
     )
     _refuse(pc.greater(values, 1), column, hint)
-    return pc.if_else(pc.is_nan(values), None, values)
+    return values
 
 
-def _confidence(text: str, scale: float) -> float:
+def signal(column: pa.Array) -> pa.Array:
+    """Numbers or lists of them. Anything else stays as it is, for the job that uses it to judge."""
+    for read in (numbers, _floats):
+        with suppress(BadCell):
+            return read(column)
+    return column
+
+
+def _number(text: str, scale: float) -> float:
     if text in WORD_CONFIDENCE:
         return WORD_CONFIDENCE[text]
+    if text in ("true", "false"):
+        return float(text == "true")
     try:
-        number = text.removesuffix("%").replace(",", ".").strip()
+        number = text.removesuffix("%").replace(",", ".").replace("\N{MINUS SIGN}", "-").strip()
         return float(f"{number}e-2") if text.endswith("%") else float(number) / scale
     except ValueError:
         raise ValueError("is not a number, a percentage, or low, medium or high") from None
 
 
-def _verdict(text: str) -> bool:
-    if text not in VERDICTS:
-        raise ValueError("is not a verdict. Write true or false (yes or no, 1 or 0), or nothing if ungraded")
-    return VERDICTS[text]
+def _verdicts(column: pa.Array, own: Mapping[str, bool | None]) -> pa.Array:
+    words = VERDICTS | {_folded(word): verdict for word, verdict in own.items()}
+
+    def verdict(text: str) -> bool | None:
+        if text not in words:
+            raise ValueError(
+                "is not a verdict. Write true or false (yes or no, 1 or 0), or nothing if ungraded, "
+                "or say what it means with --verdict WORD=true, --verdict WORD=false or --verdict WORD="
+            )
+        return words[text]
+
+    return _parse_each(column, verdict, pa.bool_(), MISSING - words.keys())
 
 
 def _count(text: str) -> int:
@@ -114,10 +146,11 @@ def _golds(column: pa.Array) -> pa.Array:
     if pa.types.is_nested(column.type):
         return _cast(column, kind)
     encoded = labels(column).dictionary_encode()
-    return pa.array(map(_gold, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
+    return pa.array(map(listed, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
 
 
-def _gold(text: str) -> list[str] | None:
+def listed(text: str) -> list[str] | None:
+    """The items of a list written as text, or else the text as the only item."""
     if text == "[]" or text in SPREADSHEET_ERRORS:
         return None
     # Only quoted items make a list: [0, 1] is an answer, an interval.
@@ -129,29 +162,35 @@ def _gold(text: str) -> list[str] | None:
     return [text]
 
 
-def _token_confidences(column: pa.Array) -> pa.Array:
-    kind = TYPES["token_confidence"]
-    lists = _cast(column, kind) if pa.types.is_nested(column.type) else _parse_each(column, _numbers, kind)
+def _floats(column: pa.Array) -> pa.Array:
+    nested = pa.types.is_nested(column.type)
+    lists = _cast(column, FLOATS) if nested else _parse_each(column, _number_list, FLOATS)
     lengths = pc.list_value_length(lists)
     _refuse(pc.greater(lengths, MAX_TRACE_TOKENS), lengths, f"tokens pass the limit of {MAX_TRACE_TOKENS:,}")
     return lists
 
 
-def _numbers(text: str) -> list[float]:
+def _number_list(text: str) -> list[float]:
     try:
         return [float(item) for item in text.strip("[]").replace(",", " ").split()]
     except ValueError:
         raise ValueError("is not a list of numbers") from None
 
 
-def _parse_each(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
+def _folded(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().lower()
+
+
+def _parse_each(
+    column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType, missing: set[str] = MISSING
+) -> pa.Array:
     """Parse each distinct value once."""
     encoded = _cast(column, pa.string()).dictionary_encode()
     parsed, unread = [], {}
     for index, cell in enumerate(encoded.dictionary.to_pylist()):
-        text = unicodedata.normalize("NFKC", cell).strip().lower()
+        text = _folded(cell)
         try:
-            parsed.append(None if text in MISSING else parse(text))
+            parsed.append(None if text in missing else parse(text))
         except ValueError as error:
             unread[index] = str(error)
     if unread:

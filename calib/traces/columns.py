@@ -6,11 +6,18 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
+import pyarrow as pa
+
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.batches import Batch
+from calib.traces.files import GRIDS
+from calib.traces.grid import NO_HEADER
 from calib.traces.schema import SCHEMA
 
 MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "calib score"}
+IDS = ("question_id", "id", "qid", "unique_id")
+SAMPLED_CELLS = 100
 
 
 def simplified(name: str) -> str:
@@ -64,7 +71,27 @@ def missing_column(wanted: str, names: Sequence[str], source: Location | str) ->
         f"{source} has no column {wanted!r}. {_listing(names)} "
         f"If one of them holds it, pass --column {wanted}={shlex.quote(theirs)}."
         + (f" Otherwise `{MADE_BY[wanted]}` adds it." if wanted in MADE_BY else "")
+        + (f" {NO_HEADER}" if str(source).lower().removesuffix(".gz").endswith(GRIDS) else "")
     )
+
+
+def usage(used: Mapping[str, str], unused: Sequence[str], batch: Batch) -> str:
+    """The columns that a job uses, ours to theirs, and those of the `unused` that hold text."""
+    named = [theirs if ours == theirs else f"{theirs} (as {ours})" for ours, theirs in used.items()]
+    text = [name for name in unused if _holds_text(batch, name)]
+    left_out = f" Text columns left out: {', '.join(text)}." if text else ""
+    return f"Columns used: {', '.join(named) or 'none'}.{left_out}"
+
+
+def _holds_text(batch: Batch, name: str) -> bool:
+    """Words at any depth. Of a column that was not decoded, only the type is known."""
+    cells = batch.column(name)
+    if cells.null_count == len(cells):
+        return "string" in str(cells.type)
+    if "string" not in str(cells.type):
+        return False
+    sample = cells.drop_null()[:SAMPLED_CELLS].to_pylist()
+    return pa.types.is_nested(cells.type) or any(re.search(r"[^\W\d]", cell) for cell in sample)
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -1,31 +1,33 @@
-"""One Parquet, JSONL, JSON or CSV file as a table, whole or in batches of bounded size."""
+"""One Parquet, JSONL, JSON, CSV or Excel file, whole or in batches of bounded size."""
 
 import io
 import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.delimited import csv_batches
-from calib.traces.records import as_array, json_batches
+from calib.traces.batches import Batch, Columns, as_array
+from calib.traces.delimited import csv_rows
+from calib.traces.grid import grid_batches
+from calib.traces.options import FileOptions
+from calib.traces.records import json_batches
+from calib.traces.workbook import sheet_rows
 
 BATCH_ROWS = 1 << 15
 BATCH_BYTES = 32 << 20
 MAX_LINE_CHARACTERS = 256 << 20
 
-TEXT_FORMATS = {
-    "csv": csv_batches,
-    "tsv": csv_batches,
-    "jsonl": json_batches,
-    "ndjson": json_batches,
-    "json": json_batches,
-}
-FORMATS = ("parquet", *TEXT_FORMATS)
+WORKBOOKS = ("xlsx", "xlsm")
+GRIDS = ("csv", "tsv", *WORKBOOKS)  # as people type and spreadsheets save them
+FORMATS = ("parquet", "jsonl", "ndjson", "json", *GRIDS)
+
+Select = Callable[[list[str]], Sequence[str]]
 
 
 def split_name(location: Location) -> tuple[str, str]:
@@ -35,35 +37,64 @@ def split_name(location: Location) -> tuple[str, str]:
 
 
 def read_table(source: str | Location) -> pa.Table:
-    """The whole file. CSV cells are text, or null where empty; nested JSON is kept."""
+    """The whole file. Cells of a CSV file or sheet are text, or null where empty; nested JSON is kept."""
     tables = list(iter_table(source))
     if not tables:
         raise InputError(f"{source} has no rows.")
     return concat(tables)
 
 
-def iter_table(
-    source: str | Location, select: Callable[[list[str]], Sequence[str]] = list
-) -> Iterator[pa.Table]:
-    """The file in batches. `select` sees the column names and says which are worth decoding."""
-    location = Location.of(source)
+def iter_table(source: str | Location, select: Select = list) -> Iterator[pa.Table]:
+    for batch in iter_batches(Location.of(source), {}, select):
+        yield pa.table({name: batch.column(name) for name in select(batch.names)})
+
+
+def iter_batches(location: Location, options: FileOptions, select: Select = list) -> Iterator[Batch]:
+    """`select` sees a Parquet file's column names and says which to decode. The others come as nulls."""
     kind = split_name(location)[1]
     if not location.exists():
-        raise InputError(f"{source} does not exist. Check the path.")
+        raise InputError(f"{location} does not exist. Check the path.")
     if kind not in FORMATS or location.is_dir():
-        raise InputError(f"Cannot read {source}: give a file that ends in .{', .'.join(FORMATS)}.")
+        raise InputError(f"Cannot read {location}: give a file that ends in .{', .'.join(FORMATS)}.")
+    limits = BATCH_ROWS, BATCH_BYTES
     try:
         if kind == "parquet":
             yield from _parquet_batches(location, select)
-            return
-        with _open_text(location) as text:
-            lines = chain.from_iterable(_blocks(text, location))
-            for names, column in TEXT_FORMATS[kind](lines, location, BATCH_ROWS, BATCH_BYTES):
-                yield pa.table({name: column(name) for name in select(names)})
+        elif kind in WORKBOOKS:
+            yield from grid_batches(sheet_rows(location, options), location, options, *limits)
+        else:
+            with _open_text(location) as text:
+                lines = chain.from_iterable(_blocks(text, location))
+                if kind in GRIDS:
+                    yield from grid_batches(csv_rows(lines, location, options), location, options, *limits)
+                else:
+                    yield from json_batches(lines, location, *limits)
     except UnicodeError as error:
-        raise InputError(f"{source} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+        raise InputError(f"{location} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {source} as {kind}: {error}") from None
+        raise InputError(f"Cannot read {location} as {kind}: {error}") from None
+
+
+def memory_batches(data: Any) -> Iterator[Batch]:
+    """The rows of an Arrow table, a Hugging Face data set or a DataFrame, in order."""
+    if hasattr(data, "with_format") and hasattr(data, "features"):
+        data = data.with_format("arrow")[:]
+    elif hasattr(data, "iloc") and hasattr(data, "columns"):
+        data = data.reset_index() if set(data.index.names) - {None, *data.columns} else data
+        data = pa.Table.from_arrays(
+            [_series(cells) for _, cells in data.items()], list(map(str, data.columns))
+        )
+    try:
+        table = pa.table(data)
+    except (TypeError, ValueError, pa.ArrowException):
+        raise InputError(
+            f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, an Arrow table, "
+            "or one split of a Hugging Face data set."
+        ) from None
+    if len(set(table.column_names)) < table.num_columns:
+        raise InputError(f"The table has two columns of one name: {', '.join(table.column_names)}.")
+    rows = _rows_per_batch(table.num_rows, table.nbytes)
+    return (Columns.of(table.slice(start, rows)) for start in range(0, table.num_rows, rows))
 
 
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
@@ -83,14 +114,29 @@ def concat(tables: Sequence[pa.Table]) -> pa.Table:
         return pa.table(columns)
 
 
-def _parquet_batches(location: Location, select: Callable[[list[str]], Sequence[str]]) -> Iterator[pa.Table]:
+def _series(cells: Any) -> pa.Array:
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return as_array(cells.where(cells.notna(), None).tolist())
+
+
+def _rows_per_batch(rows: int, size: int) -> int:
+    return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // max(1, size)))
+
+
+def _parquet_batches(location: Location, select: Select) -> Iterator[Columns]:
+    def column(batch: pa.RecordBatch, name: str) -> pa.Array:
+        return batch[name] if name in names else pa.nulls(len(batch), schema.field(name).type)
+
     with location.open() as file:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        names, metadata = list(select(parquet.schema_arrow.names)), parquet.metadata
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        # With no column at all, a batch would forget how many rows it has.
+        names = list(select(schema.names)) or schema.names[:1]
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        rows = max(1, min(BATCH_ROWS, metadata.num_rows * BATCH_BYTES // max(1, size)))
-        for batch in parquet.iter_batches(rows, columns=names):
-            yield pa.Table.from_batches([batch]).replace_schema_metadata()
+        for batch in parquet.iter_batches(_rows_per_batch(metadata.num_rows, size), columns=names):
+            yield Columns(schema.names, len(batch), partial(column, batch))
 
 
 def _open_text(location: Location) -> TextIO:

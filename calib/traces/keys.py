@@ -1,23 +1,18 @@
 """A key for every row, and no two rows with the same one."""
 
-from collections.abc import Sequence
-from hashlib import blake2b
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.traces.cells import BadCell, labels
-from calib.traces.files import split_name
+from calib.traces.conversations import text_id
+from calib.traces.hashes import HashCounts, combined
 from calib.traces.parts import Part
 from calib.traces.schema import KEY, with_columns
 
 UNKNOWN_MODEL = "unknown"
-
-
-def text_id(question: str) -> str:
-    """The id of a question that has none: the same for the same text, in any file."""
-    return blake2b(" ".join(question.split()).encode(), digest_size=8).hexdigest()
 
 
 class Keys:
@@ -25,80 +20,114 @@ class Keys:
 
     def __init__(self, apart: Sequence[str]) -> None:
         self.apart = apart
-        self.counts: dict[int, int] = {}
-        self.texts: dict[int, int] = {}
-        self.seen: set[int] = set()
+        self.numbered = HashCounts()  # the question of each row whose sample was counted here
+        self.given = HashCounts()  # the key of each other row
+        self.ids = HashCounts()
+        self.first_texts = HashCounts()  # each of those ids, with the text that it first stood for
 
-    def complete(self, table: pa.Table, part: Part, first_row: int) -> pa.Table:
-        """`table` with its key first. Raises BadCell."""
-        has_ids = "question_id" in table.column_names
+    def complete(self, table: pa.Table, part: Part, first_row: int, loose_ids: bool = False) -> pa.Table:
+        """`table` with its key first. Raises BadCell.
+
+        `loose_ids` come from a column that was not meant for this, so one may stand for several questions.
+        """
+        given = _column(table, "question_id")
         table = with_columns(
             table,
             model=_column(table, "model").fill_null(UNKNOWN_MODEL),
             dataset=_column(table, "dataset").fill_null(part.dataset),
-            question_id=_question_ids(table, split_name(part.location)[0], first_row),
+            question_id=_question_ids(table, given, part.stem, first_row),
         )
-        owners = _hashes(table, [*KEY[:3], *self.apart])
-        if "sample" not in table.column_names:
-            if has_ids and "question" in table.column_names:
-                self._check_texts(table, owners)
-            table = with_columns(table, sample=self._number(owners))
-        elif (row := pc.index(table["sample"].is_null(), True).as_py()) >= 0:
-            raise BadCell(row, "its sample is empty. Fill it in, or pass --column sample= to number all anew")
-        self._check_unique(table, owners)
+        has_texts = "question" in table.column_names and given.null_count < len(given)
+        if has_texts and loose_ids:
+            table = self._split_ids(table)
+        questions = _hashes(table, [*KEY[:3], *self.apart])
+        if "sample" in table.column_names:
+            if (row := pc.index(table["sample"].is_null(), True).as_py()) >= 0:
+                raise BadCell(
+                    row, "its sample is empty. Fill it in, or pass --column sample= to number all anew"
+                )
+            samples = table["sample"].to_numpy()
+            repeats = self.given.add(combined(questions, samples)) | (
+                samples < self.numbered.count(questions)
+            )
+        else:
+            if has_texts and not loose_ids:
+                self._check_texts(table, questions)
+            samples = self.numbered.add(questions)
+            repeats = self.given.count(combined(questions, samples))
+            table = with_columns(table, sample=samples)
+        if repeats.any():
+            row = int(repeats.nonzero()[0][0])
+            shown = ", ".join(f"{name} {table[name][row].as_py()!r}" for name in KEY)
+            raise BadCell(
+                row,
+                f"an earlier row has the same key ({shown}). Remove one, name the column that tells "
+                "them apart with --column model=NAME or --column dataset=NAME, "
+                "or pass --column sample= to count both as samples of one question",
+            )
         return table.select([*KEY, *(name for name in table.column_names if name not in KEY)])
 
-    def _number(self, owners: list[int]) -> list[int]:
-        samples = []
-        for owner in owners:
-            samples.append(sample := self.counts.get(owner, 0))
-            self.counts[owner] = sample + 1
-        return samples
+    def _split_ids(self, table: pa.Table) -> pa.Table:
+        """Each further question under an id gets its text's hash after it."""
+        texts = text_ids(table)
+        others = self._other_texts(_hashes(table, KEY[1:3]), texts, hash)
+        ids = table["question_id"].combine_chunks()
+        return with_columns(
+            table, question_id=pc.if_else(others, pc.binary_join_element_wise(ids, texts, "#"), ids)
+        )
 
-    def _check_texts(self, table: pa.Table, owners: list[int]) -> None:
+    def _check_texts(self, table: pa.Table, questions: np.ndarray) -> None:
         """Rows with one id are about to become samples of one question: make sure that they are."""
-        pairs = zip(owners, labels(table["question"]).to_pylist(), strict=True)
-        for row, (question, text) in enumerate(pairs):
-            if text and self.texts.setdefault(question, found := hash(" ".join(text.split()))) != found:
-                raise BadCell(
-                    row,
-                    f"question_id {table['question_id'][row].as_py()!r} stood for another question before. "
-                    "Name the column that tells them apart with --column dataset=NAME, "
-                    "or pass --column question_id= to go by the text",
-                )
+        texts = _column(table, "question")
+        if (others := self._other_texts(questions, texts, lambda text: hash(" ".join(text.split())))).any():
+            row = int(others.argmax())
+            raise BadCell(
+                row,
+                f"question_id {table['question_id'][row].as_py()!r} stood for another question before. "
+                "Name the column that tells them apart with --column dataset=NAME, "
+                "or pass --column question_id= to go by the text",
+            )
 
-    def _check_unique(self, table: pa.Table, owners: list[int]) -> None:
-        keys = (np.array(owners, np.int64) + table["sample"].to_numpy()).tolist()
-        for row, key in enumerate(keys):
-            if key in self.seen:
-                shown = ", ".join(f"{name} {table[name][row].as_py()!r}" for name in KEY)
-                raise BadCell(
-                    row,
-                    f"an earlier row has the same key ({shown}). Remove one, name the column that tells "
-                    "them apart with --column model=NAME or --column dataset=NAME, "
-                    "or pass --column sample= to count both as samples of one question",
-                )
-            self.seen.add(key)
+    def _other_texts(self, ids: np.ndarray, texts: pa.Array, digest: Callable[[str], int]) -> np.ndarray:
+        """Which rows have a text, and not the one that their id first had."""
+        others = texts.is_valid().to_numpy(zero_copy_only=False)
+        ids, pairs = ids[others], combined(ids, _text_hashes(texts, digest))[others]
+        distinct, firsts = np.unique(ids, return_index=True)
+        new = self.ids.count(distinct) == 0
+        self.ids.add(distinct[new])
+        self.first_texts.add(pairs[firsts[new]])
+        others[others.copy()] = self.first_texts.count(pairs) == 0
+        return others
 
 
-def _column(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
-    return labels(table[name]) if name in table.column_names else pa.nulls(table.num_rows, pa.string())
+def text_ids(table: pa.Table) -> pa.Array:
+    """From all that a row asks; null where it has no question."""
+    questions = _column(table, "question")
+    more = [name for name in ("messages", "context") if name in table.column_names]
+    if not more:
+        encoded = questions.dictionary_encode()
+        return pa.array(map(text_id, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+    rows = zip(questions.to_pylist(), table.select(more).to_pylist(), strict=True)
+    return pa.array([question and text_id(question, **rest) for question, rest in rows], pa.string())
 
 
-def _hashes(table: pa.Table, names: Sequence[str]) -> list[int]:
-    joined = pc.binary_join_element_wise(
-        *(_column(table, name) for name in names), "\0", null_handling="replace"
-    )
-    return list(map(hash, joined.to_pylist()))
+def _column(table: pa.Table, name: str) -> pa.Array:
+    found = name in table.column_names
+    return labels(table[name].combine_chunks()) if found else pa.nulls(table.num_rows, pa.string())
 
 
-def _question_ids(table: pa.Table, stem: str, first_row: int) -> pa.Array | pa.ChunkedArray:
+def _text_hashes(texts: pa.Array, digest: Callable[[str], int] = hash) -> np.ndarray:
+    encoded = texts.fill_null("").dictionary_encode()
+    return np.fromiter(map(digest, encoded.dictionary.to_pylist()), np.int64)[encoded.indices.to_numpy()]
+
+
+def _hashes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
+    return combined(*(_text_hashes(_column(table, name)) for name in names))
+
+
+def _question_ids(table: pa.Table, given: pa.Array, stem: str, first_row: int) -> pa.Array:
     """As given; else from the question's text; else from the file's name and the row's number."""
-    given = _column(table, "question_id")
     if not given.null_count:
         return given
-    made = [
-        text_id(text) if text else f"{stem}:{row}"
-        for row, text in enumerate(_column(table, "question").to_pylist(), first_row + 1)
-    ]
-    return pc.coalesce(given, pa.array(made, pa.string()))
+    rows = pa.array(np.arange(table.num_rows) + first_row + 1).cast(pa.string())
+    return pc.coalesce(given, text_ids(table), pc.binary_join_element_wise(stem, rows, ":"))

@@ -3,35 +3,55 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
 
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.files import FORMATS, split_name
+from calib.traces.importers.registry import IMPORTERS
 
 SHARD = re.compile(r"^(part|shard|chunk)[-_]?\d|[-_]\d+[-_]of[-_]\d+")
 
 
 @dataclass(frozen=True)
 class Part:
-    """One file, and where the data set's name comes from for rows that give none."""
+    """One file or table in memory, and where the data set's name comes from for rows that give none."""
 
     location: Location
     origin: Location
     dataset: str
     of_run: bool = False
+    pooled: bool = False  # one of several files that hold the same questions, one for each seed
+    data: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def stem(self) -> str:
+        """What the id of a row without a question begins with."""
+        return self.dataset if self.pooled else split_name(self.location)[0] or self.dataset
 
     @property
     def is_pickle(self) -> bool:
         return self.location.name.endswith(".pkl")
 
 
-def list_parts(inputs: Sequence[str]) -> list[Part]:
-    parts = [part for source in inputs for location in _expand(source) for part in _parts_of(location)]
+def find_parts(inputs: Sequence[Any]) -> list[Part]:
+    parts = []
+    for position, source in enumerate(inputs, 1):
+        if isinstance(source, str | PathLike | Location):
+            parts += [part for location in _expand(source) for part in _parts_of(location)]
+        else:
+            name = Location("table" if len(inputs) == 1 else f"table {position}")
+            parts.append(Part(name, name, name.name, data=source))
     for location, count in Counter(part.location for part in parts).items():
         if count > 1:
             raise InputError(f"{location} is among the inputs {count} times. Give it once.")
-    # a/answers.csv and b/answers.csv are not one data set.
+    return parts
+
+
+def with_distinct_names(parts: Sequence[Part]) -> list[Part]:
+    """a/answers.csv and b/answers.csv are not one data set."""
     origins = Counter(dataset for dataset, _ in {(part.dataset, part.origin) for part in parts})
     return [
         replace(part, dataset=f"{part.origin.parent.name}/{part.dataset}")
@@ -41,7 +61,7 @@ def list_parts(inputs: Sequence[str]) -> list[Part]:
     ]
 
 
-def _expand(source: str) -> list[Location]:
+def _expand(source: str | PathLike[str] | Location) -> list[Location]:
     if not (matches := Location.of(source).matches()):
         raise InputError(f"{source} does not exist, or matches no file. Check the path.")
     return matches
@@ -71,9 +91,19 @@ def _parts_of(location: Location) -> list[Part]:
         repeated = len({number for number, _ in numbered}) < len(numbered)
         folders = [file.parent if repeated else location for file in pickles]
         return [Part(file, folder, folder.name) for file, folder in zip(pickles, folders, strict=True)]
-    if tables := [file for file in files if file.parent == location and split_name(file)[1] in FORMATS]:
+    suffixes = [*FORMATS, *(importer.suffix for importer in IMPORTERS.values() if importer.suffix)]
+    tables = [file for file in files if file.parent == location and split_name(file)[1] in suffixes]
+    if tables := _without_side_files(tables):
         return [_file_part(file) for file in tables]
-    raise InputError(f"{location} is not a run, and holds no .{', .'.join(FORMATS)} or .pkl file.")
+    raise InputError(f"{location} is not a run, and holds no .{', .'.join(suffixes)} file.")
+
+
+def _without_side_files(files: list[Location]) -> list[Location]:
+    """Excel keeps a lock beside an open workbook, and other tools a summary beside their results."""
+    for results, summaries in (importer.folder for importer in IMPORTERS.values() if importer.folder):
+        if any(re.fullmatch(results, file.name) for file in files):
+            files = [file for file in files if not re.fullmatch(summaries, file.name)]
+    return [file for file in files if not file.name.startswith("~$")]
 
 
 def _question_number(pickle: Location) -> str:

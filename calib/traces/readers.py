@@ -1,123 +1,189 @@
 """Any input as the table of traces: typed, with a unique key, and other columns carried along."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypedDict, Unpack
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Unpack
 
 import pyarrow as pa
 
 from calib.errors import InputError
-from calib.traces.cells import TYPES, BadCell, typed
-from calib.traces.columns import find_column, match_columns, missing_column
-from calib.traces.files import concat, iter_table
-from calib.traces.keys import Keys
-from calib.traces.parts import Part, list_parts
-from calib.traces.published import from_published, published_names
-from calib.traces.schema import KEY, SCHEMA
+from calib.traces import conversations
+from calib.traces.batches import Batch, as_text
+from calib.traces.cells import TYPES, BadCell, signal, typed
+from calib.traces.files import GRIDS, concat, iter_batches, memory_batches, split_name
+from calib.traces.importers.registry import IMPORTERS, default_names, imported, matching
+from calib.traces.joining import Questions
+from calib.traces.keys import Keys, text_ids
+from calib.traces.options import Options, note
+from calib.traces.parts import Part, find_parts, with_distinct_names
+from calib.traces.retyped import check_retyped
+from calib.traces.schema import KEY, SIGNAL_PREFIX
+from calib.traces.scorers import SCORER_KEY
+from calib.traces.seeds import pool_seeds
+from calib.traces.sources import Sources, is_among
 
 __all__ = ["Options", "Part", "iter_part", "iter_traces", "list_parts", "read_traces"]
 
 
-class Options(TypedDict, total=False):
-    required: Sequence[str]  # columns that every file must have
-    rename: Mapping[str, str] | None  # ours to theirs
-    columns: Sequence[str] | None  # read only these, where they exist, beside the key and the required
-    confidence_scale: float | None  # what a bare confidence is out of, if not 1
-    apart: Sequence[str]  # rows may share a key if they differ in one of these; by default, the scorer
-
-
-def read_traces(inputs: Sequence[str], **options: Unpack[Options]) -> pa.Table:
-    """Every row of these runs, files, folders or patterns, in order."""
+def read_traces(inputs: Sequence[Any], **options: Unpack[Options]) -> pa.Table:
+    """Every row of these runs, files, folders, patterns or tables in memory, in order."""
     return concat(list(iter_traces(inputs, **options)))
 
 
-def iter_traces(inputs: Sequence[str], **options: Unpack[Options]) -> Iterator[pa.Table]:
+def iter_traces(inputs: Sequence[Any], **options: Unpack[Options]) -> Iterator[pa.Table]:
     """The same rows in batches of bounded size, whose optional columns may differ."""
-    reader = _Reader(**options)
-    for part in list_parts(inputs):
+    reader, parts = _Reader(options), list_parts(inputs, **options)
+    for part in parts:
         yield from reader.read(part)
-    if not reader.keys.seen:
-        raise InputError(f"There are no rows in {', '.join(map(str, inputs))}.")
+    if not reader.rows:
+        raise InputError(
+            f"There are no rows in {', '.join(dict.fromkeys(str(part.origin) for part in parts))}."
+        )
+    if reader.questions:
+        reader.questions.note_unanswered(options)
 
 
-def iter_part(part: Part, **options: Unpack[Options]) -> Iterator[pa.Table]:
-    """One file of `list_parts`, for a worker. Samples are numbered and checked within it alone."""
-    return _Reader(**options).read(part)
+def list_parts(inputs: Sequence[Any], **options: Unpack[Options]) -> list[Part]:
+    """The files to read, each with its data set's name."""
+    return with_distinct_names(pool_seeds(find_parts(inputs), partial(_first_questions, options), options))
 
 
-@dataclass
+def iter_part(part: Part, numbered: bool = True, **options: Unpack[Options]) -> Iterator[pa.Table]:
+    """One file of `list_parts`, for a worker. Samples are numbered and checked within it alone.
+
+    Unless `numbered`, there is a `sample` only if the file gives it.
+    """
+    return _Reader(options, numbered).read(part)
+
+
+def _first_questions(options: Options, part: Part) -> set[object] | None:
+    """Those of a file's first rows, if each has one answer there and can be told from any other."""
+    peek: Options = {
+        **options,
+        "required": (),
+        "columns": ("question", "gold"),
+        "notes": [],
+        "as_samples": False,
+    }
+    table = next(iter_part(part, **peek), None)
+    if table is None or any(table["sample"].to_pylist()):
+        return None
+    marks = [name for name in ("question", "gold") if name in table.column_names][:1]
+    return {as_text(row) for row in table.select(["question_id", *marks]).to_pylist()} if marks else None
+
+
 class _Reader:
-    required: Sequence[str] = ()
-    rename: Mapping[str, str] | None = None
-    columns: Sequence[str] | None = None
-    confidence_scale: float | None = None
-    apart: Sequence[str] = ("scorer",)
-    keys: Keys = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.keys = Keys(self.apart)
+    def __init__(self, options: Options, numbered: bool = True) -> None:
+        self.options, self.numbered = options, numbered
+        self.keys = Keys(options.get("apart", SCORER_KEY))
+        self.questions = Questions(source, options) if (source := options.get("questions")) else None
+        self.rows = 0
+        self.described: set[tuple[str, ...]] = set()
 
     def read(self, part: Part) -> Iterator[pa.Table]:
-        seen: dict[str, None] = {}  # JSON rows may leave a column out, so names accumulate
-        sources: dict[str, str] = {}
-
-        def select(names: list[str]) -> list[str]:
-            seen.update(dict.fromkeys(names))
-            sources.update(self._sources(list(seen), part))
-            # With no column at all, a table would forget how many rows it has.
-            return [name for name in names if name in sources.values()] or names[:1]
-
-        done = 0
-        for batch in _batches(part, select):
-            found, absent = dict(zip(batch.column_names, batch.columns, strict=True)), pa.nulls(len(batch))
-            table = pa.table(
-                {"model": absent} | {ours: found.get(theirs, absent) for ours, theirs in sources.items()}
-            )
-            if published_names(list(seen)):
-                table = from_published(table, self.confidence_scale)
-            yield self._typed(table, part, done)
+        supplied = self.questions.table.column_names[1:] if self.questions else ()
+        sources, done = Sources(part, self.options, self.keys.apart, supplied), 0
+        for batch in self._batches(part, sources):
+            sources.see(batch)
+            try:
+                table = self._table(batch, sources, part)
+                if not done and self.options.get("as_samples") and _has_row_ids(table, sources):
+                    sources.row_ids = True
+                    table = self._table(batch, sources, part)
+                table = self._finished(table, sources, part, done)
+            except BadCell as error:
+                where = f", column {error.column!r}" if error.column else ""
+                raise InputError(
+                    f"{part.location}, data row {done + error.row + 1}{where}: {error}."
+                ) from None
+            if "notes" in self.options and tuple(sources.names) not in self.described:
+                self.described.add(tuple(sources.names))
+                note(self.options, f"{part.dataset}: {sources.usage(batch)}")
             done += table.num_rows
+            self.rows += table.num_rows
+            yield table
 
-    def _sources(self, names: list[str], part: Part) -> dict[str, str]:
-        """The columns to read, each mapped to its name in the file."""
-        asked = [*self.required, *self.apart, *(self.columns or ())]
-        rename = {**published_names(names), **(self.rename or {})}
-        sources = match_columns(names, [*SCHEMA.names, *asked], rename, part.location)
-        for name in asked:
-            # A column of the user's own can be asked for by its name and stand in for one of ours.
-            if name not in [*sources, *SCHEMA.names] and (found := find_column(name, names, part.location)):
-                sources[name] = found
-        for name in self.required:
-            if name not in sources and name not in KEY:
-                raise missing_column(name, names, part.location)
-        if self.columns is None:
-            return sources
-        if not sources.keys() >= set(KEY):
-            asked.append("question")
-        return {ours: theirs for ours, theirs in sources.items() if ours in KEY or ours in asked}
+    def _batches(self, part: Part, sources: Sources) -> Iterator[Batch]:
+        """The file's rows, through the importers that know its format."""
+        loaders = {importer.suffix: importer.load for importer in IMPORTERS.values()}
+        if part.data is not None:
+            batches = memory_batches(part.data)
+        elif load := loaders.get(split_name(part.location)[1]):
+            batches = load(part.location)
+        else:
+            batches = iter_batches(
+                part.location,
+                self.options,
+                lambda names: names if matching(names) and not part.of_run else sources.select(names),
+            )
+        done = 0
+        for batch in batches:
+            size = batch.size
+            for importer in () if part.of_run else matching(batch.names):
+                note(self.options, f"{part.dataset}: Read as {importer.title}.")
+                batch = imported(importer, batch, part.location, done, self.options)
+                sources.defaults = default_names(importer, batch.names, part.location) | sources.defaults
+            done += size
+            yield batch
 
-    def _typed(self, table: pa.Table, part: Part, done: int) -> pa.Table:
-        where, scale = "", None if part.of_run else self.confidence_scale
-        try:
-            for position, name in enumerate(table.column_names):
-                if name in TYPES:
-                    where = f", column {name!r}"
-                    column = typed(name, table[name].combine_chunks(), scale)
-                    table = table.set_column(position, name, column)
-            where = ""
-            table = self.keys.complete(table, part, done)
-        except BadCell as error:
-            raise InputError(f"{part.location}, data row {done + error.row + 1}{where}: {error}.") from None
-        if self.columns is None:
-            return table
-        asked = {*KEY, *self.required, *self.columns}
-        return table.select([name for name in table.column_names if name in asked])
+    def _table(self, batch: Batch, sources: Sources, part: Part) -> pa.Table:
+        matched = sources.matched()
+        columns = {"model": pa.nulls(batch.size)}
+        if sources.chats and matched.keys() & {"messages", "history"}:
+            parts = [name for name in (*conversations.COLUMNS, "question", "response") if name in matched]
+            read = conversations.read_conversations(
+                {name: batch.values(matched.pop(name)) for name in parts},
+                partial(self._unshown, part),
+            )
+            if not any(read["response"]) and "response" not in parts:
+                if "response" in sources.required:
+                    raise sources.missing("response")
+                del read["response"]
+            columns |= {name: pa.array(cells, TYPES[name]) for name, cells in read.items()}
+        for ours, theirs in matched.items():
+            try:
+                columns[ours] = self._typed(ours, batch, theirs, part)
+            except BadCell as error:
+                error.column = theirs
+                raise
+        table = pa.table(columns)
+        return self.questions.join(table) if self.questions else table
+
+    def _typed(self, name: str, batch: Batch, theirs: str, part: Part) -> pa.Array:
+        column = batch.column(theirs) if theirs in batch.names else pa.nulls(batch.size)
+        if name == "context" and pa.types.is_nested(column.type):
+            column = pa.array(map(conversations.passage, batch.values(theirs)), pa.string())
+        elif name in ("gold", "answer", "response") and "struct" in str(column.type):
+            column = pa.array(map(conversations.cell_text, batch.values(theirs)), pa.string())
+        elif name in ("gold", "answer") and split_name(part.location)[1] in GRIDS:
+            column = check_retyped(name, column, part.location, self.options)
+        if name not in TYPES:
+            return signal(column) if name.startswith(SIGNAL_PREFIX) else column
+        scale = None if part.of_run else self.options.get("confidence_scale")
+        return typed(name, column, scale, self.options.get("verdicts"))
+
+    def _unshown(self, part: Part, row: int, kind: str) -> None:
+        if "question" in self.options.get("required", ()):
+            raise conversations.unshown_error(row, kind)
+        note(
+            self.options,
+            f"{part.dataset}: Conversations hold parts that are not text ({kind}). Each is left out.",
+        )
+
+    def _finished(self, table: pa.Table, sources: Sources, part: Part, done: int) -> pa.Table:
+        gives_samples = "sample" in table.column_names
+        table = self.keys.complete(table, part, done, "question_id" in sources.aliases)
+        if sources.columns is not None:
+            asked = [*KEY, *sources.required, *sources.columns]
+            table = table.select([name for name in table.column_names if is_among(name, asked)])
+        return table if self.numbered or gives_samples else table.drop_columns("sample")
 
 
-def _batches(part: Part, select: Callable[[list[str]], list[str]]) -> Iterator[pa.Table]:
-    if part.is_pickle:
-        from calib.traces.pickles import read_pickle
-
-        table = read_pickle(part.location, part.dataset)
-        return iter([table.select(select(table.column_names))] if table.num_rows else [])
-    return iter_table(part.location, select)
+def _has_row_ids(table: pa.Table, sources: Sources) -> bool:
+    """Whether `id` differs in every row although the questions repeat, so that it numbers the samples."""
+    if "question_id" not in sources.aliases or "question" not in table.column_names:
+        return False
+    texts = text_ids(table)
+    return not sources.part.pooled and len(table["question_id"].unique()) == len(table) >= 2 * len(
+        texts.unique()
+    )

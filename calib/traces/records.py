@@ -1,52 +1,29 @@
-"""JSON and JSON Lines, under either name, and Python values as Arrow columns."""
+"""JSON and JSON Lines, under either name."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-import pyarrow as pa
-
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.published import keep_certainty, published_names
+from calib.traces.batches import Records
 
 NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
 ROW_LISTS = ("data", "rows", "examples", "records", "results", "items")
-
-# The names of the columns, and a function that builds one: most readers want only a few.
-Batch = tuple[list[str], Callable[[str], pa.Array]]
+TOO_DEEP = "its JSON is nested too deeply to read"
 
 
-def json_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Batch]:
+def json_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Records]:
     done = 0
     for records in _records(lines, source, max_rows, max_bytes):
         for record in records:
             done += 1
             if not isinstance(record, dict):
                 raise InputError(f"{source}, row {done}: expected an object of columns, got {record!r:.60}.")
-        yield _batch(records)
-
-
-def as_array(values: Sequence[Any]) -> pa.Array:
-    """Values of mixed types become text, or lists of text if some are lists."""
-    kinds = set(map(type, values)) - {type(None)}
-    if len(kinds) <= 1 or kinds == {int, float}:
-        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
-            return pa.array(values)
-    if list in kinds:
-        lists = [value if value is None or isinstance(value, list) else [value] for value in values]
-        return pa.array([items and [_text(item) for item in items] for items in lists], pa.list_(pa.string()))
-    return pa.array([_text(value) for value in values], pa.string())
-
-
-def _text(value: Any) -> str | None:
-    if value is None:
-        return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, which UTF-8 cannot
+        yield Records(records)
 
 
 def _records(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[list[Any]]:
@@ -90,7 +67,9 @@ def _parse(text: str, line: int, source: Location) -> Any:
         raise InputError(
             f"{source}, line {line}: not valid JSON ({error.msg}). Write one object a line, or a list."
         ) from None
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise InputError(f"{source}, line {line}: {TOO_DEEP}.") from None
+    except ValueError as error:
         raise InputError(f"{source}, line {line}: cannot read this JSON ({error}).") from None
 
 
@@ -108,13 +87,3 @@ def _rows_of(document: Any) -> list[Any]:
     if columns and all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
         return [{name: cells[row] for name, cells in document.items()} for row in columns[0]]
     return [document]
-
-
-def _batch(records: list[dict[str, Any]]) -> Batch:
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-
-    def column(name: str) -> pa.Array:
-        values = [record.get(name) for record in records]
-        return as_array(keep_certainty(values) if name == "confidence" and published_names(names) else values)
-
-    return names, column

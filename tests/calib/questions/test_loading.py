@@ -100,7 +100,7 @@ def test_a_larger_limit_extends_a_shuffled_set(publish):
         ({"Question": " Q ", "Final Answer": 7.0}, "Q", ["7"], "math"),
         ({"question": "Q", "answer": "007"}, "Q", ["007"], "math"),
         ({"question": "Q", "answer": "1999-12-31"}, "Q", ["1999-12-31"], "short"),
-        ({"question": "Q", "answers": {"text": ["a b"]}, "context": "P"}, "P\n\nQ", ["a b"], "short"),
+        ({"question": "Q", "answers": {"text": ["a b"]}, "context": "P"}, "Q", ["a b"], "short"),
         (
             {"context": "Question: Q\nAnswer:", "answer": "Ulm", "aliases": ["Ulma"]},
             "Q",

@@ -103,10 +103,11 @@ BROKEN = {
     "empty.csv": ("", "no rows"),
     "cut.jsonl": (LINES + '\n{"question": "x\n', "line 5: not valid JSON"),
     "numbers.json": ("[1, 2]", "row 1: expected an object"),
-    "deep.json": ("[" * 100_000, "cannot read this JSON"),
+    "deep.json": ("[" * 100_000, "nested too deeply"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
     "text.parquet": (CLEAN, "as parquet"),
-    "book.xlsx": ("", "ends in .parquet"),
+    "book.xlsx": (CLEAN, "as a workbook"),
+    "book.xls": ("", "ends in .parquet"),
 }
 
 

@@ -5,7 +5,7 @@ import io
 import pickle
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,26 +14,30 @@ import pyarrow as pa
 
 from calib.errors import InputError
 from calib.storage import Location
+from calib.traces.batches import Columns
+from calib.traces.importers.protocol import Importer
 from calib.traces.schema import SCHEMA
 
 MALFORMED = (ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError, MemoryError)
 
 
-def read_pickle(location: Location, dataset: str) -> pa.Table:
+def _batches(location: Location) -> Iterator[Columns]:
     """One question's traces, in order and not yet numbered."""
     try:
         record = _load(location)
         if not isinstance(record, dict) or not isinstance(record.get("all_traces"), list):
             raise ValueError("it is not a dict with a list under 'all_traces'")
-        return _as_table(record, location.name, dataset)
+        table = _as_table(record, location.name)
     except (pickle.UnpicklingError, struct.error, OSError, *MALFORMED) as error:
         raise InputError(
             f"Cannot read {location} as DeepConf or CDG traces: {str(error) or type(error).__name__}. "
             "Move it out of the folder, or save its traces as Parquet."
         ) from None
+    if table.num_rows:
+        yield Columns.of(table)
 
 
-def _as_table(record: dict[str, Any], name: str, dataset: str) -> pa.Table:
+def _as_table(record: dict[str, Any], name: str) -> pa.Table:
     traces = record["all_traces"]
     confidences = [_floats(trace.get("confs")) for trace in traces]
     gold = record.get("ground_truth")
@@ -43,7 +47,6 @@ def _as_table(record: dict[str, Any], name: str, dataset: str) -> pa.Table:
     number = record.get("qid", record.get("question_id", numbered and numbered[1]))
     shared = {
         "model": _text(config.get("model") or config.get("model_path")),
-        "dataset": dataset,
         "question_id": _text(number),
         "question": _text(record.get("question")),
         "gold": golds or None,
@@ -144,3 +147,6 @@ class _Unpickler(pickle.Unpickler):
             )
         # A pickle can set attributes on what it is given, so it gets a wrapper of its own.
         return partial(builder)
+
+
+IMPORTER = Importer("DeepConf or CDG traces", suffix="pkl", load=_batches)

@@ -1,0 +1,78 @@
+"""Some rows of an input, whose columns are built only when asked for: most jobs want only a few."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Rows that were stored by column."""
+
+    names: list[str]
+    size: int
+    column: Callable[[str], pa.Array]
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Columns":
+        return cls(table.column_names, table.num_rows, lambda name: table[name].combine_chunks())
+
+    def values(self, name: str) -> list[Any]:
+        return self.column(name).to_pylist() if name in self.names else [None] * self.size
+
+    @property
+    def records(self) -> list[Record]:
+        return pa.table({name: self.column(name) for name in self.names}).to_pylist()
+
+
+class Records:
+    """Rows of Python values, which may be nested, differ in type and leave columns out."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.records = records
+        self.names = list(dict.fromkeys(chain.from_iterable(records)))
+        self.size = len(records)
+
+    def values(self, name: str) -> list[Any]:
+        return [record.get(name) for record in self.records]
+
+    def column(self, name: str) -> pa.Array:
+        return as_array(self.values(name))
+
+
+Batch = Columns | Records
+
+
+def as_array(values: Sequence[Any]) -> pa.Array:
+    """Values of mixed types become text, or lists of text if some are lists."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
+            if _fits_parquet((array := pa.array(values)).type):
+                return array
+    if list in kinds:
+        lists = [value if value is None or isinstance(value, list) else [value] for value in values]
+        return pa.array([items and list(map(as_text, items)) for items in lists], pa.list_(pa.string()))
+    return pa.array(map(as_text, values), pa.string())
+
+
+def as_text(value: Any) -> str | None:
+    """Text as it is, and anything else as JSON."""
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, which UTF-8 cannot
+
+
+def _fits_parquet(kind: pa.DataType, levels: int = 20) -> bool:
+    """Parquet cannot write an empty object, nor read back a deep one."""
+    if not kind.num_fields:
+        return not pa.types.is_struct(kind)
+    return levels > 0 and all(_fits_parquet(kind.field(i).type, levels - 1) for i in range(kind.num_fields))
