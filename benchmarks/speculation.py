@@ -15,9 +15,10 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 from benchmarks.measure import Figure, sample_data, seconds
 from calib.models.chat import Chat
 from calib.models.loading import default_device, load_model, load_tokenizer
+from calib.sts.backbones import Qwen3DSparkModel
 from calib.sts.decoding import Answer, Decoding, SpeculativeDecoder
 from calib.sts.drafters import CausalDrafter, Drafter
-from calib.sts.dspark import DSparkDrafter, Qwen3DSparkModel
+from calib.sts.dspark import DSparkDrafter
 
 QWEN3_4B = {
     "vocab_size": 151_936,

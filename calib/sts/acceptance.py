@@ -10,6 +10,7 @@ from torch import Tensor
 from calib.engines.sampler import sample
 
 GREEDY_BELOW = 1e-5
+MAX_LOG_ODDS = 40.0  # as in vLLM
 
 
 def distribution(logits: Tensor, temperature: float) -> Tensor:
@@ -18,6 +19,18 @@ def distribution(logits: Tensor, temperature: float) -> Tensor:
             -1, logits.argmax(-1, keepdim=True), 1.0
         )
     return (logits.float() / temperature).softmax(-1)
+
+
+def top_log_odds(logits: Tensor) -> Tensor:
+    """The log-odds of the likeliest token. They stay finite where its probability rounds to 1."""
+    top, index = logits.max(-1, keepdim=True)
+    return top[..., 0] - logits.scatter(-1, index, -torch.inf).logsumexp(-1)
+
+
+def engine_signal(logits: Tensor, temperature: float) -> Tensor:
+    """What serving engines estimate acceptance from. A greedy drafter's logits count as they are."""
+    scaled = logits.float() if temperature < GREEDY_BELOW else logits.float() / temperature
+    return top_log_odds(scaled).clamp(max=MAX_LOG_ODDS)
 
 
 def verify(

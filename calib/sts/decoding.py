@@ -13,7 +13,7 @@ from torch import Tensor
 from calib.engines.sampler import sample
 from calib.errors import JobError
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
-from calib.sts.acceptance import distribution, verify
+from calib.sts.acceptance import distribution, engine_signal, verify
 from calib.sts.calibration import Calibration, cut_lengths
 from calib.sts.drafters import Drafter
 
@@ -44,6 +44,7 @@ class Answer:
     random: np.random.Generator
     tokens: list[int] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    top_log_odds: list[list[float]] = field(default_factory=list)  # one for each of each round's logits
     finish_reason: str | None = None
 
     @property
@@ -57,7 +58,7 @@ class SpeculativeDecoder:
     ) -> None:
         self.target, self.drafter, self.stop_tokens, self.decoding = target, drafter, stop_tokens, decoding
         self.calibration = decoding.calibration or Calibration.identity(drafter.block_size)
-        self.device = target.device
+        self.device, self.vocab_size = target.device, target.config.get_text_config().vocab_size
         share_key_heads(target)
 
     def generate(self, prompts: Sequence[list[int]], seeds: Sequence[int]) -> list[Answer]:
@@ -100,7 +101,7 @@ class SpeculativeDecoder:
     def _round(self, answers: list[Answer]) -> None:
         starts = [answer.anchor_position for answer in answers]
         recent = self._tensor([(answer.prompt[-1:] + answer.tokens[-2:])[-2:] for answer in answers])
-        drafts, proposed, logits = self._draft(answers, recent, starts)
+        drafts, proposed, logits, signals = self._draft(answers, recent, starts)
         lengths = cut_lengths(self.calibration.confidence(logits.T), self.decoding.threshold)
         drafts = drafts[:, : lengths.max()]
         tokens = torch.cat([recent[:, -1:], drafts], dim=1)
@@ -109,30 +110,34 @@ class SpeculativeDecoder:
         )
         uniform = self._uniform(answers, self.drafter.block_size + 1)
         counts, following = verify(wanted, proposed, drafts, self._tensor(lengths), uniform)
-        columns = (each.tolist() for each in (drafts, logits, lengths, counts, following))
-        for answer, draft, confidence, length, accepted, token in zip(answers, *columns, strict=True):
+        columns = (each.tolist() for each in (drafts, logits, signals, lengths, counts, following))
+        for answer, draft, confidence, signal, length, accepted, token in zip(answers, *columns, strict=True):
             gained = self._extend(answer, [*draft[:accepted], token])
             # Nothing after an accepted end token was really put to the test.
             judged = gained if gained <= accepted else length
             answer.rounds.append(Round(draft[:length], confidence[:judged], min(accepted, gained), gained))
+            answer.top_log_odds.append(signal[:judged])
 
     def _draft(
         self, answers: list[Answer], recent: Tensor, starts: list[int]
-    ) -> tuple[Tensor, Tensor, np.ndarray]:
-        """The draft tokens, the distributions that they came from, and their confidence logits."""
+    ) -> tuple[Tensor, Tensor, np.ndarray, Tensor]:
+        """The draft tokens, their distributions, their confidence logits, and the top log-odds."""
         uniform = self._uniform(answers, self.drafter.block_size)
         tokens: list[Tensor] = []
         distributions: list[Tensor] = []
+        signals: list[Tensor] = []
 
         def pick(logits: Tensor) -> Tensor:
-            if extra := self.target.config.vocab_size - logits.shape[-1]:
+            if extra := self.vocab_size - logits.shape[-1]:
                 logits = torch.nn.functional.pad(logits, (0, extra), value=-torch.inf)
+            signals.append(engine_signal(logits, self.decoding.temperature))
             distributions.append(distribution(logits, self.decoding.temperature))
             tokens.append(sample(distributions[-1], uniform[:, len(tokens)]))
             return tokens[-1]
 
         confidence = _finite(self.drafter.propose(self.draft_cache, recent, starts, pick), "drafter")
-        return torch.stack(tokens, dim=1), torch.stack(distributions, dim=1), confidence.cpu().numpy()
+        drafts, proposed, tops = (torch.stack(each, dim=1) for each in (tokens, distributions, signals))
+        return drafts, proposed, confidence.cpu().numpy(), _finite(tops, "drafter")
 
     def _run_target(self, tokens: Tensor, span: Span, *, prompt: bool) -> Tensor:
         """The distribution after each token, or after the last of a prompt."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
+from calib.sts.acceptance import top_log_odds
 
 # Draws each row's next draft token from its logits.
 Pick = Callable[[Tensor], Tensor]
@@ -37,6 +38,7 @@ class CausalDrafter:
 
     def __init__(self, model: Any, block_size: int) -> None:
         self.model, self.block_size = model, block_size
+        self.vocab_size = model.config.get_text_config().vocab_size
         share_key_heads(model)
 
     def observe(
@@ -51,13 +53,11 @@ class CausalDrafter:
         confidence = []
         for _ in range(self.block_size):
             logits = self._next_logits(cache, tokens, span)
-            top, index = logits.max(-1, keepdim=True)
-            # The log-odds stay finite where the probability itself rounds to 1.
-            confidence.append(top[:, 0] - logits.scatter(-1, index, -torch.inf).logsumexp(-1))
+            confidence.append(top_log_odds(logits))
             tokens, span = pick(logits)[:, None], Span(0, span.positions[:, -1:] + 1, span.end + 1)
         return torch.stack(confidence, dim=1)
 
     def _next_logits(self, cache: SlotCache, tokens: Tensor, span: Span) -> Tensor:
         # Models of one family pad the same vocabulary to different sizes.
-        tokens = tokens.clamp(max=self.model.config.vocab_size - 1)
+        tokens = tokens.clamp(max=self.vocab_size - 1)
         return forward(self.model, cache, tokens, span, logits_to_keep=1).logits[:, -1].float()

@@ -1,35 +1,15 @@
-"""The DSpark drafter for Qwen3: a whole block in one pass, from the target's hidden states."""
+"""The DSpark drafter: a whole block in one pass, from the target's hidden states."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.models.qwen3.modeling_qwen3 import Qwen3Model, Qwen3RMSNorm, apply_rotary_pos_emb
 
 from calib.errors import InputError
-from calib.models.loading import local_copy
+from calib.models.loading import local_copy, read_model_config
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
+from calib.sts.backbones import DSPARK_MODELS
 from calib.sts.drafters import Pick
-
-
-class Qwen3DSparkModel(Qwen3Model):
-    """A plain Qwen3 backbone and the heads around it, under the released checkpoints' names."""
-
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
-        hidden, vocabulary, rank = config.hidden_size, config.vocab_size, config.markov_rank
-        self.fc = nn.Linear(len(config.target_layer_ids) * hidden, hidden, bias=False)
-        self.hidden_norm = Qwen3RMSNorm(hidden, eps=config.rms_norm_eps)
-        self.lm_head = nn.Linear(hidden, vocabulary, bias=False)
-        self.markov_head = nn.ModuleDict(
-            {
-                "markov_w1": nn.Embedding(vocabulary, rank),
-                "markov_w2": nn.Linear(rank, vocabulary, bias=False),
-            }
-        )
-        self.with_markov = bool(getattr(config, "confidence_head_with_markov", False))
-        self.confidence_head = nn.ModuleDict({"proj": nn.Linear(hidden + rank * self.with_markov, 1)})
-        self.post_init()
 
 
 class DSparkDrafter:
@@ -43,8 +23,10 @@ class DSparkDrafter:
 
     @classmethod
     def load(cls, name: str, target: Any) -> "DSparkDrafter":
-        model, found = Qwen3DSparkModel.from_pretrained(
-            local_copy(name), dtype=target.dtype, output_loading_info=True
+        config = read_model_config(name)
+        family = DSPARK_MODELS[config["architectures"][0]]
+        model, found = family.from_pretrained(
+            local_copy(name), config=family.config_of(config), dtype=target.dtype, output_loading_info=True
         )
         if missing := sorted(found["missing_keys"]):
             raise InputError(
@@ -58,13 +40,9 @@ class DSparkDrafter:
         model = self.model
         features = torch.cat([hidden_states[layer + 1] for layer in model.config.target_layer_ids], dim=-1)
         context = model.hidden_norm(model.fc(features))
-        cos, sin = model.rotary_emb(context, span.positions)
         cache.aim(span)
-        for index, attention in enumerate(layer.self_attn for layer in model.layers):
-            shape = (*tokens.shape, -1, attention.head_dim)
-            keys = attention.k_norm(attention.k_proj(context).view(shape)).transpose(1, 2)
-            values = attention.v_proj(context).view(shape).transpose(1, 2)
-            cache.update(apply_rotary_pos_emb(keys, keys, cos, sin)[1], values, index)
+        for layer, (keys, values) in enumerate(model.keys_and_values(context, span.positions)):
+            cache.update(keys, values, layer)
 
     def propose(self, cache: SlotCache, recent: Tensor, starts: list[int], pick: Pick) -> Tensor:
         model, previous = self.model, recent[:, -1]
@@ -74,7 +52,7 @@ class DSparkDrafter:
         span = Span.starting_at(starts, self.block_size, block.device)
         hidden = forward(model, cache, block, span, causal=False).last_hidden_state
         markov = []
-        for logits in model.lm_head(hidden).unbind(1):
+        for logits in model.token_logits(hidden).unbind(1):
             markov.append(model.markov_head["markov_w1"](previous))
             previous = pick(logits + model.markov_head["markov_w2"](markov[-1]))
         features = torch.cat([hidden, torch.stack(markov, dim=1)], dim=-1) if model.with_markov else hidden

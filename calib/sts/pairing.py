@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from calib.errors import InputError
-from calib.models.loading import load_tokenizer, read_model_config, resolve_model
+from calib.models.loading import context_length, load_tokenizer, read_model_config, resolve_model
+from calib.sts.backbones import DSPARK_MODELS
 from calib.sts.records import MAX_BLOCK_SIZE
 
-DSPARK = "Qwen3DSparkModel"
 DEFAULT_BLOCK_SIZE = 7
 ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 
@@ -18,8 +18,18 @@ class Pair:
     draft: str
     is_dspark: bool
     block_size: int
-    max_length: int | None  # the most positions that both models have
+    max_length: int  # the most positions that both models have
     trust_remote_code: bool
+
+    def fits(self, tokens: int) -> bool:
+        """Whether a text of so many tokens, and a block after it, has positions in both models."""
+        return tokens + self.block_size <= self.max_length
+
+    def check_room(self, max_tokens: int) -> None:
+        if not self.fits(1 + max_tokens):
+            raise InputError(
+                f"These models have {self.max_length:,} positions for prompt and answer. Lower --max-tokens."
+            )
 
 
 def check_pair(
@@ -29,26 +39,30 @@ def check_pair(
         read_model_config(name, trust_remote_code=trust_remote_code) for name in (target, draft)
     )
     _check_causal(target, target_config, "The target must be a causal language model")
-    if is_dspark := draft_config.get("architectures") == [DSPARK]:
-        _check_dspark(draft, draft_config, target_config)
+    if is_dspark := (draft_config.get("architectures") or [""])[0] in DSPARK_MODELS:
+        _check_dspark(draft, draft_config, _text_config(target_config))
         if block_size not in (None, draft_config["block_size"]):
             raise InputError(
                 f"{draft} drafts blocks of {draft_config['block_size']}. Leave out --block-size."
             )
         block_size = draft_config["block_size"]
     else:
-        _check_causal(draft, draft_config, f"A drafter must be a {DSPARK} or a causal language model")
+        rule = f"A drafter must be a {', a '.join(DSPARK_MODELS)} or a causal language model"
+        _check_causal(draft, draft_config, rule)
         _check_vocabulary(target, draft, trust_remote_code)
-    limits = [c.get("max_position_embeddings", c.get("n_positions")) for c in (target_config, draft_config)]
-    max_length = min(filter(None, limits), default=None)
     return Pair(
         resolve_model(target),
         resolve_model(draft),
         is_dspark,
         block_size or DEFAULT_BLOCK_SIZE,
-        max_length,
+        min(context_length(target_config), context_length(draft_config)),
         trust_remote_code,
     )
+
+
+def _text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A model that also takes images keeps its language model's sizes apart."""
+    return config.get("text_config") or config
 
 
 def _check_causal(name: str, config: dict[str, Any], rule: str) -> None:
@@ -57,13 +71,13 @@ def _check_causal(name: str, config: dict[str, Any], rule: str) -> None:
     kind = config.get("model_type", "")
     model = MODEL_FOR_CAUSAL_LM_MAPPING.get(CONFIG_MAPPING[kind], None) if kind in CONFIG_MAPPING else None
     architecture = (config.get("architectures") or [getattr(model, "__name__", kind or "unknown")])[0]
-    if model is None or architecture != model.__name__ or "text_config" in config:
+    if model is None or architecture != model.__name__:
         raise InputError(f"{name} has the architecture {architecture}. {rule} that transformers knows.")
     # The cache holds keys and values by position, and relies on the model taking its mask as it is.
     if (
         model._is_stateful
         or not model._supports_attention_backend
-        or {*(config.get("layer_types") or ())} - ATTENTION_LAYERS
+        or {*(_text_config(config).get("layer_types") or ())} - ATTENTION_LAYERS
     ):
         raise InputError(
             f"{name} has the architecture {architecture}, whose layers are not all plain attention. "
@@ -73,19 +87,24 @@ def _check_causal(name: str, config: dict[str, Any], rule: str) -> None:
 
 def _check_dspark(name: str, config: dict[str, Any], target: dict[str, Any]) -> None:
     def refuse(reason: str) -> InputError:
-        return InputError(
-            f"The drafter {name} {reason}. Choose a released Qwen3 DSpark drafter and its target."
-        )
+        return InputError(f"The drafter {name} {reason}. Choose a released DSpark drafter and its target.")
 
     for key in ("block_size", "target_layer_ids", "markov_rank", "enable_confidence_head"):
         if not config.get(key):
             raise refuse(f"has no {key} in its config.json")
+    for key in ("enable_moe_block", "hidden_size_per_layer_input"):
+        if config.get(key):
+            raise refuse(f"sets {key}, which is not supported")
     if config.get("mask_token_id") is None:
         raise refuse("has no mask_token_id in its config.json")
     if (head := config.get("markov_head_type", "vanilla")) != "vanilla":
         raise refuse(f"has a {head} Markov head, and only vanilla is supported")
     if config["block_size"] > MAX_BLOCK_SIZE:
         raise refuse(f"drafts blocks of more than {MAX_BLOCK_SIZE} tokens")
+    try:
+        DSPARK_MODELS[config["architectures"][0]].config_of(config)
+    except KeyError as error:
+        raise refuse(f"has no {error.args[0]} in its config.json") from None
     layers = target.get("num_hidden_layers", 0)
     sizes = {key: config.get(key) for key in ("hidden_size", "vocab_size")}
     for key, size in (sizes | {"num_hidden_layers": config.get("num_target_layers", layers)}).items():

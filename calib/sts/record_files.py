@@ -19,7 +19,8 @@ from calib.sts.records import MAX_BLOCK_SIZE, Records
 
 RECORDS_FILE = "confidence_records.jsonl"
 SUFFIXES = (".jsonl", ".jsonl.gz", ".pt")
-FIELDS = pa.schema({"logits": pa.list_(pa.float64()), "labels": pa.list_(pa.float64())})
+REQUIRED = ("logits", "labels")
+FIELDS = pa.schema(dict.fromkeys((*REQUIRED, "top_log_odds"), pa.list_(pa.float64())))
 EXAMPLE = '{"logits": [2.5, -0.3], "labels": [1, 0]}'
 
 
@@ -60,11 +61,13 @@ def read_files(files: Sequence[Location]) -> Records:
 
 def write_records(records: Records, file: Location) -> None:
     with file.create() as stream:
-        for logits, length, accepted in zip(records.logits.T, records.lengths, records.accepted, strict=True):
+        for index, (length, accepted) in enumerate(zip(records.lengths, records.accepted, strict=True)):
             record = {
-                "logits": logits[:length].tolist(),
+                "logits": records.logits[:length, index].tolist(),
                 "labels": [int(k < accepted) for k in range(length)],
             }
+            if records.top_log_odds is not None:
+                record["top_log_odds"] = records.top_log_odds[:length, index].tolist()
             stream.write(json.dumps(record).encode() + b"\n")
 
 
@@ -102,13 +105,14 @@ def _from_batch(table: pa.RecordBatch, file: Location, first_row: int) -> Record
     def where(row: int) -> str:
         return f"{file}, line {_lines(file)[first_row + row][0]}"
 
-    lengths, label_counts = (
+    lengths, label_counts, top_counts = (
         pc.list_value_length(table[name]).fill_null(-1).to_numpy().astype(np.int64) for name in FIELDS.names
     )
     _refuse(np.minimum(lengths, label_counts) < 0, where, f"a record needs both lists, as in {EXAMPLE}")
     _refuse(lengths != label_counts, where, "logits and labels differ in length. Give one label a logit")
-    logits, labels = (pc.list_flatten(table[name]).to_numpy(False) for name in FIELDS.names)
-    return _checked(logits, labels, lengths, where)
+    _refuse((top_counts >= 0) & (top_counts != lengths), where, "logits and top_log_odds differ in length")
+    logits, labels, tops = (pc.list_flatten(table[name]).to_numpy(False) for name in FIELDS.names)
+    return _checked(logits, labels, lengths, where, tops if tops.size == logits.size else None)
 
 
 def _lines(file: Location) -> list[tuple[int, bytes]]:
@@ -120,8 +124,9 @@ def _lines(file: Location) -> list[tuple[int, bytes]]:
 def _parse_line(line: bytes, where: str) -> dict[str, list[float]]:
     try:
         record = json.loads(line)
-        return {name: [value + 0.0 for value in record[name]] for name in FIELDS.names}
-    except (ValueError, TypeError, KeyError, OverflowError):
+        names = REQUIRED if record.get("top_log_odds") is None else FIELDS.names
+        return {name: [value + 0.0 for value in record[name]] for name in names}
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         raise InputError(f"{where}: expected one record a line, in UTF-8, such as {EXAMPLE}.") from None
 
 
@@ -153,7 +158,9 @@ def _read_shard(file: Location) -> Records:
     return _checked(logits[observed], labels[observed], observed.sum(axis=1), where)
 
 
-def _checked(logits: Floats, labels: Floats, lengths: Ints, where: Callable[[int], str]) -> Records:
+def _checked(
+    logits: Floats, labels: Floats, lengths: Ints, where: Callable[[int], str], tops: Floats | None = None
+) -> Records:
     """Records from their values end to end."""
     ends = lengths.cumsum()
 
@@ -162,6 +169,8 @@ def _checked(logits: Floats, labels: Floats, lengths: Ints, where: Callable[[int
 
     _refuse(lengths > MAX_BLOCK_SIZE, where, f"a record holds one block, of at most {MAX_BLOCK_SIZE} tokens")
     _refuse(~np.isfinite(logits), where_value, "a logit is NaN, infinite or missing. Remove that record")
+    if tops is not None:
+        _refuse(~np.isfinite(tops), where_value, "top_log_odds holds a value that is not a finite number")
     ones = labels == 1
     _refuse(~ones & (labels != 0), where_value, "each label must be 0 or 1")
     starts = (ends - lengths)[lengths > 0]
@@ -169,7 +178,7 @@ def _checked(logits: Floats, labels: Floats, lengths: Ints, where: Callable[[int
     rises[starts] = False
     _refuse(rises, where_value, "the labels are not a prefix. After a 0, all must be 0")
     accepted = np.add.reduceat(ones, starts, dtype=np.int64)
-    return Records.from_flat(logits, lengths[lengths > 0], accepted)
+    return Records.from_flat(logits, lengths[lengths > 0], accepted, tops)
 
 
 def _refuse(wrong: np.ndarray, where: Callable[[int], str], problem: str) -> None:

@@ -18,6 +18,8 @@ ROUNDS = pa.list_(
         }
     )
 )
+# A column of its own, one list a round, so that `rounds` has one type in the pieces of every release.
+TOP_LOG_ODDS = pa.list_(pa.list_(pa.float32()))
 
 
 @dataclass
@@ -40,11 +42,15 @@ def acceptance_of(traces: pa.Table) -> Acceptance:
 
 def records_of(traces: pa.Table) -> Records:
     """One record for each round that is not empty, in the order of the rows."""
-    logits = _field(traces, "logits")
+    by_round = _field(traces, "logits")
+    logits, tops = pc.list_flatten(by_round).to_numpy(), np.empty(0)
+    if "top_log_odds" in traces.column_names:
+        tops = pc.list_flatten(traces["top_log_odds"], recursive=True).to_numpy()
     return Records.from_flat(
-        pc.list_flatten(logits).to_numpy().astype(np.float64),
-        pc.list_value_length(logits).to_numpy(),
+        logits,
+        pc.list_value_length(by_round).to_numpy(),
         _field(traces, "accepted").to_numpy(),
+        tops if tops.size == logits.size else None,
     )
 
 

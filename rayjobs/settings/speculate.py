@@ -11,7 +11,7 @@ class SpeculateSettings(StageSettings):
     target: str = Field(min_length=1, description="The model whose answers are wanted: a Hub id or a folder.")
     draft: str = Field(
         min_length=1,
-        description="A Qwen3 DSpark checkpoint, or a smaller model with the target's vocabulary.",
+        description="A Qwen3 or Gemma 4 DSpark checkpoint, or a smaller model with the target's vocabulary.",
     )
     dataset: list[str] = Field(
         min_length=1, description="Prompts: a benchmark, a Hub id or a file. May be repeated."

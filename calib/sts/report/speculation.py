@@ -1,25 +1,12 @@
 """The report of `speculate`: how much was accepted, and how well the drafter foresaw it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
 from calib.sts.judgement import PositionScore, Score
-from calib.sts.rounds import Acceptance
-
-
-@dataclass
-class SetResult:
-    dataset: str
-    answers: int
-    acceptance: Acceptance
-    score: Score | None  # None if no draft token was verified
-    note: str  # what became of the records
-
-    def summary(self) -> dict[str, object]:
-        return vars(self.acceptance) | (self.score.summary() if self.score else {}) | {"note": self.note}
+from calib.sts.set_results import SetResult
 
 
 def speculation_section(results: Sequence[SetResult], label: str) -> Section:

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import json
 
@@ -9,12 +10,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, Qwen3Config
 
 from calib.errors import JobError
 from calib.models.loading import load_model
+from calib.sts.backbones import Gemma4DSparkModel, Qwen3DSparkModel
 from calib.sts.calibration import Calibration
 from calib.sts.decoding import Decoding, SpeculativeDecoder
 from calib.sts.drafters import CausalDrafter
-from calib.sts.dspark import DSparkDrafter, Qwen3DSparkModel
+from calib.sts.dspark import DSparkDrafter
 
 SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+GEMMA = {"sliding_window": 5, "global_head_dim": 16, "layer_types": ["sliding_attention", "full_attention"]}
 PROMPTS = [[3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5], [2], [7, 1, 8], [2, 8, 1, 8, 2, 8], [1, 6, 1], [9, 9, 4, 2, 0]]
 
 
@@ -38,7 +41,7 @@ def dspark(vocab_size=11, with_markov=True):
 
 def near_copy(target):
     """A drafter that is often right, so that whole blocks, parts and nothing are all accepted."""
-    model = AutoModelForCausalLM.from_config(target.config.from_dict(target.config.to_dict())).eval()
+    model = copy.deepcopy(target)
     model.load_state_dict({name: w + 0.02 * torch.randn_like(w) for name, w in target.state_dict().items()})
     return CausalDrafter(model, 4)
 
@@ -60,16 +63,19 @@ def decode(target, drafter, prompts=PROMPTS, stop=(), **decoding):
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 12])
-@pytest.mark.parametrize("threshold", [0.0, 0.8])
-def test_matches_deepspec(data, threshold, batch_size):
-    folder = data / "sts/dspark-tiny"
+@pytest.mark.parametrize(
+    ("name", "threshold"), [("dspark-tiny", 0.0), ("dspark-tiny", 0.8), ("dspark-gemma4-tiny", 0.0)]
+)
+def test_matches_deepspec(data, name, threshold, batch_size):
+    folder = data / "sts" / name
     cases = [json.loads(line) for line in (folder / "expected_greedy.jsonl").read_text().splitlines()]
     cases = [case for case in cases if case["threshold"] == threshold]
     target = load_model(str(folder / "target"), device="cpu")
     drafter = DSparkDrafter.load(str(folder / "draft"), target)
+    ends = np.ravel(target.generation_config.eos_token_id).tolist()
     options = {"max_tokens": 64, "temperature": 0, "batch_size": batch_size, "threshold": threshold}
-    answers = decode(target, drafter, [case["prompt_ids"] for case in cases], {1}, **options)
-    assert len(cases) == 12
+    answers = decode(target, drafter, [case["prompt_ids"] for case in cases], ends, **options)
+    assert len(cases) == (8 if "gemma" in name else 12)
     for answer, case in zip(answers, cases, strict=True):
         assert answer.tokens == case["output_ids"]
         for ours, theirs in zip(answer.rounds, case["proposals"], strict=True):
@@ -84,6 +90,7 @@ def test_matches_deepspec(data, threshold, batch_size):
         ("qwen3", {}),
         ("gpt2", {}),
         ("mistral", {"sliding_window": 5}),
+        ("gemma4_unified_text", GEMMA | {"tie_word_embeddings": False}),
         ("qwen3", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
     ],
 )
@@ -126,6 +133,38 @@ def test_a_causal_drafter_drafts_from_the_whole_accepted_text():
             top = drafter.model(torch.tensor([text])).logits[0, -1].softmax(-1).max()
             assert each.logits[0] == pytest.approx(top.logit().item(), abs=1e-3)
             known += each.gained
+
+
+@pytest.mark.parametrize("temperature", [0, 0.5])
+def test_top_log_odds_are_those_of_the_distribution_drafted_from(temperature):
+    target = causal(0)
+    drafter = near_copy(target)
+    for answer in decode(target, drafter, stop={4}, max_tokens=8, temperature=temperature):
+        known = 1
+        for each, signals in zip(answer.rounds, answer.top_log_odds, strict=True):
+            text = answer.prompt + answer.tokens[:known] + each.draft[:-1]
+            logits = drafter.model(torch.tensor([text])).logits[0, -4:].double() / (temperature or 1)
+            expected = logits.softmax(-1).amax(-1).logit()[: len(each.logits)]
+            assert signals == pytest.approx(expected.tolist(), abs=1e-3)
+            known += each.gained
+
+
+@pytest.mark.parametrize("keys_are_values", [True, False])
+def test_a_gemma_4_drafter_treats_the_context_as_its_layers_treat_the_block(keys_are_values):
+    stored = SHAPE | GEMMA | {"num_hidden_layers": 2, "vocab_size": 11, "num_global_key_value_heads": 1}
+    stored |= {"block_size": 3, "markov_rank": 4, "mask_token_id": 0, "target_layer_ids": [0]}
+    rotation = {"rope_type": "proportional", "rope_theta": 100.0, "partial_rotary_factor": 0.25}
+    stored |= {"attention_k_eq_v": keys_are_values, "rope_parameters": {"full_attention": rotation}}
+    model = Gemma4DSparkModel(Gemma4DSparkModel.config_of(stored)).eval()
+    tokens, positions = torch.tensor(PROMPTS[:1]), torch.arange(len(PROMPTS[0]))[None]
+    own = model(tokens, use_cache=True).past_key_values.layers[0]
+    context = model.layers[0].input_layernorm(model.embed_tokens(tokens))
+    torch.testing.assert_close(next(model.keys_and_values(context, positions)), (own.keys, own.values))
+    assert own.keys.shape == (1, 1 if keys_are_values else 2, 11, 16)
+
+    target = causal(0, "gemma4_unified_text", **GEMMA)
+    answers = decode(target, DSparkDrafter(model), PROMPTS[:3], max_tokens=12, temperature=0, batch_size=2)
+    assert [answer.tokens for answer in answers] == [plain_greedy(target, p, 12) for p in PROMPTS[:3]]
 
 
 @pytest.mark.parametrize("threshold", [0, 0.5])

@@ -44,12 +44,27 @@ def test_a_dspark_drafter_sets_the_block_size(folder):
         check_pair(target, draft, block_size=7)
     with pytest.raises(InputError, match=r"Qwen3DSparkModel\. The target must"):
         check_pair(draft, target)
+    pair.check_room(506)
+    with pytest.raises(InputError, match="512 positions"):
+        pair.check_room(507)
+
+
+def test_a_gemma_4_targets_sizes_are_those_of_its_language_model(folder):
+    wrapper = {"architectures": ["Gemma4UnifiedForConditionalGeneration"], "model_type": "gemma4_unified"}
+    target = folder("target", wrapper | {"text_config": TARGET | {"max_position_embeddings": 300}})
+    rotation = {"full_attention": {"rope_type": "proportional", "rope_theta": 1e6}}
+    gemma = DRAFT | {"architectures": ["Gemma4DSparkModel"], "rope_parameters": rotation}
+    assert check_pair(target, folder("draft", gemma)).max_length == 300
+    with pytest.raises(InputError, match="hidden_size 128, and this one has 64"):
+        check_pair(target, folder("wide", gemma | {"hidden_size": 128}))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"architectures": ["Gemma4DSparkModel"], "model_type": "gemma4_text"}, "Gemma4DSparkModel"),
+        ({"architectures": ["Gemma4DSparkModel"], "model_type": "gemma4_text"}, "no rope_parameters"),
+        ({"enable_moe_block": True}, "sets enable_moe_block"),
+        ({"hidden_size_per_layer_input": 256}, "sets hidden_size_per_layer_input"),
         ({"architectures": ["Qwen3Eagle3Model"]}, "Qwen3Eagle3Model"),
         ({"architectures": ["MambaForCausalLM"], "model_type": "mamba"}, "MambaForCausalLM"),
         ({"architectures": ["Unheard"], "model_type": "unheard"}, "Unheard"),

@@ -1,5 +1,6 @@
 import gzip
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -44,6 +45,7 @@ def test_jsonl_as_people_save_it(tmp_path, text):
         ('{"logits": [null], "labels": [1]}', "missing"),
         ('{"logits": [1], "labels": [0.5]}', "0 or 1"),
         ('{"logits": [1]}', "both lists"),
+        ('{"logits": [1], "labels": [1], "top_log_odds": [1, 2]}', "top_log_odds differ in length"),
         ('{"logits": ["high"], "labels": [1]}', "one record a line"),
         ('{"logits": [1, 2', "one record a line"),
         (f'{{"logits": {[1] * 65}, "labels": {[1] * 65}}}', "at most 64"),
@@ -59,6 +61,23 @@ def test_written_records_read_back_exactly(tmp_path, simulate):
     records = simulate(50)
     write_records(records, Location.of(tmp_path / "a.jsonl"))
     assert read_records([str(tmp_path)]).digest() == records.digest()
+
+
+def test_top_log_odds_count_only_if_every_record_has_them(tmp_path, simulate):
+    records, file = simulate(50), tmp_path / "a.jsonl"
+    write_records(replace(records, top_log_odds=2 * records.logits), Location.of(file))
+    written = file.read_text()
+    for text in (written, written.replace('"labels": [1', '"labels": [true')):
+        file.write_text(text)
+        found = read_records([str(file)])
+        assert (found.top_log_odds == 2 * records.logits).all() and found.digest() == records.digest()
+    (tmp_path / "b.jsonl").write_text(CLEAN)
+    assert read_records([str(tmp_path)]).top_log_odds is None
+    file.write_text(written + CLEAN)
+    assert read_records([str(file)]).top_log_odds is None
+    file.write_text('{"logits": [1], "labels": [1], "top_log_odds": [null]}')
+    with pytest.raises(InputError, match="line 1: top_log_odds holds"):
+        read_records([str(file)])
 
 
 def test_a_fault_past_the_first_megabyte_is_named_by_its_own_line(tmp_path):
