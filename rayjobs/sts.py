@@ -2,138 +2,81 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from calib.errors import InputError
 from calib.report.page import prepare_drawing
 from calib.storage import Location
-from calib.sts.bias import fit_biases
-from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
-from calib.sts.comparison import FOLDS, Judged, compare, compare_folds, judge
-from calib.sts.fit import Fit, Grid, score_trial
-from calib.sts.judgement import MIN_RECORDS
-from calib.sts.record_files import find_files, group_sets, read_files
-from calib.sts.records import Records
-from calib.sts.replay import DEFAULT_RATES, StepRates
-from calib.sts.report.fit import fit_section, replay_section, verdict_section
+from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE
+from calib.sts.comparison import Study
+from calib.sts.fit import Grid, NextRound, Scored, SliceScorer, TemperatureFit, fit_temperatures, score_trial
+from calib.sts.record_files import find_files
+from calib.sts.record_sets import read_sets
+from calib.sts.report.fit import fit_section, verdict_section
+from calib.sts.report.simulation import simulation_section
+from calib.sts.step_costs import DEFAULT_COSTS, read_step_costs
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.sts import StsSettings
 
 # A trial's worker takes about as long to start as to score this many records at every point.
-RECORDS_FOR_A_WORKER = 500_000
+RECORDS_PER_WORKER = 500_000
 
 
 def run(settings: StsSettings) -> Outcome:
     files = find_files(settings.records)
-    records, held_out = _read(files, group_sets(find_files(settings.held_out)))
-    rates = StepRates.read(settings.steps_table) if settings.steps_table else DEFAULT_RATES
-    unfitted = Fit(Grid(settings.grid_min, settings.grid_max, settings.grid_size), settings.bins)
-    slices = unfitted.grid.slices(settings.workers or max(2, len(records) // RECORDS_FOR_A_WORKER))
+    records, held_out = read_sets(files, find_files(settings.held_out))
+    costs = read_step_costs(settings.steps_table) if settings.steps_table else DEFAULT_COSTS
+    grid = Grid(settings.grid_min, settings.grid_max, settings.grid_size)
+    slices = len(grid.slices(settings.workers or max(2, len(records) // RECORDS_PER_WORKER)))
+    trials = slices * records.block_size
     if settings.dry_run:
-        plan = {"trials": len(slices) * records.block_size, "resources": {"CPU": len(slices)}}
+        sizes = {name: len(each) for name, each in held_out.items()}
         return planned(
-            settings, samples=len(records), held_out={k: len(v) for k, v in held_out.items()}, **plan
+            settings, samples=len(records), held_out=sizes, trials=trials, resources={"CPU": slices}
         )
 
-    digests = {
+    resolved = {
         "records_digest": records.digest(),
         "held_out_digests": [each.digest() for each in held_out.values()],
+        "step_rates": vars(costs),
     }
+    study = Study(records, held_out, grid, settings.bins, costs)
+    # Starting trials and stopping Ray leave cores idle. No thread runs while Ray forks its processes.
+    with open_folder(settings, resolved) as folder, ThreadPoolExecutor(3) as meanwhile:
+        on_tune = partial(_run_on_tune, folder / "tune", trials, settings.workers)
+        search = partial(fit_temperatures, records, grid, settings.bins, slices=slices, run_rounds=on_tune)
+        with connect():
+            fit = study.start(search, meanwhile)
+            drawing = meanwhile.submit(prepare_drawing)
+        _write_curves(fit, folder / "tune/curves")
+        (folder / TEMPERATURE_FILE).write_json(fit.as_file(records, [str(file) for file in files]))
+        (folder / BIAS_FILE).write_json(study.calibration("bias").as_bias_file())
 
-    def judge_held_out(calibration: Calibration) -> dict[str, Judged]:
-        return {
-            name: judge(unseen, calibration.confidence(unseen.logits), settings.bins, rates)
-            for name, unseen in held_out.items()
-        }
-
-    with open_folder(settings, digests | {"step_rates": vars(rates)}) as folder:
-        # Starting trials and stopping Ray leave cores idle. No thread runs while Ray forks its processes.
-        with ThreadPoolExecutor(2) as meanwhile:
-            with connect():
-                bias = meanwhile.submit(fit_biases, records)
-                of_raw = meanwhile.submit(judge_held_out, Calibration.identity(records.block_size))
-                of_bias = meanwhile.submit(lambda: judge_held_out(bias.result()))
-                fit = _fit_on_tune(records, unfitted, slices, folder / "tune", settings.workers)
-                of_sts = meanwhile.submit(judge_held_out, fit.calibration)
-                meanwhile.submit(prepare_drawing)
-            _write_curves(fit, folder / "tune/curves")
-            (folder / TEMPERATURE_FILE).write_json(fit.as_file(records, [str(file) for file in files]))
-            (folder / BIAS_FILE).write_json(bias.result().as_bias_file())
-
-        judged = {"raw": of_raw.result(), "sts": of_sts.result(), "bias": of_bias.result()}
-        comparisons = {
-            name: compare(len(unseen), {method: sets[name] for method, sets in judged.items()})
-            for name, unseen in held_out.items()
-        } or {"held-out folds": compare_folds(records, fit, rates)}
-        judged_on = "held-out records" if held_out else f"{FOLDS}-fold cross-validation"
+        comparisons = study.comparisons()
         summary = {
             "temperatures": fit.temperatures,
             "num_records": len(records),
-            "judged_on": judged_on,
+            "judged_on": study.judged_on,
             "groups": [{"name": name, **each.summary()} for name, each in comparisons.items()],
         }
+        drawing.result()
         return folder.finish(
             summary,
-            verdict_section(comparisons, judged_on),
-            fit_section(fit, bias.result(), records),
-            replay_section(comparisons, settings.steps_table),
+            verdict_section(comparisons, study.judged_on),
+            fit_section(fit, study.calibration("bias"), records),
+            simulation_section(comparisons, settings.steps_table),
         )
 
 
-def _read(
-    fitted_files: list[Location], held_out: dict[str, list[Location]]
-) -> tuple[Records, dict[str, Records]]:
-    with ThreadPoolExecutor(2) as pool:
-        fitted, *sets = pool.map(_read_enough, [fitted_files, *held_out.values()])
-    for files, records in zip(held_out.values(), sets, strict=True):
-        if set(files) & set(fitted_files) or np.array_equal(records.logits, fitted.logits):
-            raise InputError(
-                f"--held-out {files[0]} is also fitted on. Name other records, or leave out --held-out to "
-                "cross-validate."
-            )
-        if records.block_size > fitted.block_size:
-            raise InputError(
-                f"--held-out {files[0]} has blocks of {records.block_size} tokens, and those to fit on have "
-                f"{fitted.block_size}. Record both with one drafter and block size."
-            )
-    return fitted, dict(zip(held_out, sets, strict=True))
+def _run_on_tune(
+    where: Location, total: int, workers: int | None, scorer: SliceScorer, next_round: NextRound
+) -> Scored:
+    from rayjobs.trials.driver import run_trials
+
+    return run_trials(where, score_trial, scorer, next_round, total=total, workers=workers)
 
 
-def _read_enough(files: list[Location]) -> Records:
-    if len(records := read_files(files)) < MIN_RECORDS:
-        source = f"{files[0]}{', with the other files,' * (len(files) > 1)}"
-        raise InputError(
-            f"{source} holds {len(records)} records, and judging a fit takes at least {MIN_RECORDS}. "
-            "Record more prompts: a few thousand records suit a fit."
-        )
-    return records
-
-
-def _fit_on_tune(
-    records: Records, unfitted: Fit, slices: list[np.ndarray], where: Location, workers: int | None
-) -> Fit:
-    from rayjobs.trials.driver import Config, Results, run_trials
-
-    def settle(results: Results) -> Fit:
-        scores = np.array([ece for _, metrics in results for ece in metrics["curve"]])
-        return replace(unfitted, curves=list(scores.reshape(-1, unfitted.grid.points.size)))
-
-    def next_round(results: Results) -> list[Config]:
-        settled = settle(results).temperatures
-        if len(settled) == records.block_size:
-            return []
-        return [
-            {"position": len(settled) + 1, "settled": settled, "candidates": each.tolist()} for each in slices
-        ]
-
-    shared, total = (records, unfitted.bins), len(slices) * records.block_size
-    return settle(run_trials(where, score_trial, shared, next_round, total=total, workers=workers))
-
-
-def _write_curves(fit: Fit, where: Location) -> None:
+def _write_curves(fit: TemperatureFit, where: Location) -> None:
     from tensorboardX import SummaryWriter
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ from calib.sts.calibration import Calibration, survival
 from calib.sts.records import Records
 
 BINS = 20
+
+Trial = dict[str, Any]  # a slice of the grid at one position
+Scored = list[tuple[Trial, dict[str, Any]]]
+NextRound = Callable[[Scored], list[Trial]]
+# Calls `score_trial` on each round's trials until a round is empty, and gives all results in order.
+RunRounds = Callable[["SliceScorer", NextRound], Scored]
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,10 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """The positions settled so far, each as its ECE at every point of the grid."""
-
-    grid: Grid = Grid()
-    bins: int = BINS
-    curves: list[Floats] = field(default_factory=list)
+class TemperatureFit:
+    grid: Grid
+    bins: int
+    curves: Floats  # the ECE, as [settled position, point of the grid]
 
     @property
     def temperatures(self) -> list[float]:
@@ -78,44 +82,73 @@ class Fit:
         }
 
 
-def score_slice(
-    records: Records, settled: Sequence[float], candidates: Sequence[float] | Floats, bins: int = BINS
-) -> Floats:
-    """The ECE of the position after the `settled` temperatures, for each candidate temperature."""
-    earlier = np.ones(len(records))
-    for logits, temperature in zip(records.logits, settled, strict=False):
-        earlier *= sigmoid(logits / temperature)
-    return _score(records, len(settled), earlier, candidates, bins)
+class SliceScorer:
+    """Holds the records, and their survival under the last temperatures that it was given."""
+
+    def __init__(self, records: Records, bins: int = BINS) -> None:
+        self.records, self.bins = records, bins
+        self._last: tuple[list[float], Floats] | None = None
+
+    def curve(self, settled: list[float], candidates: Sequence[float] | Floats) -> Floats:
+        """The ECE of the position after the `settled` temperatures, for each candidate temperature."""
+        from calib.sts.kernel import bin_gaps
+
+        records, position = self.records, len(settled)
+        reach = records.lengths > position
+        if not reach.any():
+            # Nothing speaks for a change, as in a fold that lacks the longest records.
+            return np.abs(np.log(candidates))
+        labels = (records.accepted[reach] > position).astype(np.float64)
+        scales, earlier = 1 / np.asarray(candidates, np.float64), self._survival(settled)[reach]
+        gaps = bin_gaps(records.logits[position][reach], earlier, labels, scales, self.bins)
+        return np.abs(gaps).sum(axis=1) / labels.size
+
+    def _survival(self, settled: list[float]) -> Floats:
+        last = self._last
+        known, chances = (
+            last if last and last[0] == settled[: len(last[0])] else ([], np.ones(len(self.records)))
+        )
+        for position in range(len(known), len(settled)):
+            chances = chances * sigmoid(self.records.logits[position] / settled[position])
+        self._last = settled, chances
+        return chances
 
 
-def score_trial(config: dict[str, Any], shared: tuple[Records, int]) -> dict[str, Any]:
-    """`score_slice` for a worker that holds the records and the number of bins."""
-    records, bins = shared
-    curve = score_slice(records, config["settled"], config["candidates"], bins)
-    return {"curve": curve, "ece": curve.min(), "temperature": config["candidates"][curve.argmin()]}
+def score_trial(trial: Trial, scorer: SliceScorer) -> dict[str, Any]:
+    curve = scorer.curve(trial["settled"], trial["candidates"])
+    return {"curve": curve, "ece": curve.min(), "temperature": trial["candidates"][curve.argmin()]}
 
 
-def fit_temperatures(records: Records, grid: Grid | None = None, bins: int = BINS) -> Fit:
-    fit, earlier = Fit(grid or Grid(), bins), np.ones(len(records))
-    slices = fit.grid.slices(os.cpu_count() or 1)
-    with ThreadPoolExecutor(len(slices)) as pool:
-        for position, logits in enumerate(records.logits):
-            scores = [pool.submit(_score, records, position, earlier, each, bins) for each in slices]
-            fit.curves.append(np.concatenate([score.result() for score in scores]))
-            earlier *= sigmoid(logits / fit.temperatures[-1])
-    return fit
+def run_in_threads(scorer: SliceScorer, next_round: NextRound) -> Scored:
+    scored: Scored = []
+    with ThreadPoolExecutor() as pool:
+        while trials := next_round(scored):
+            scored += zip(trials, pool.map(lambda trial: score_trial(trial, scorer), trials), strict=True)
+    return scored
 
 
-def _score(
-    records: Records, position: int, earlier: Floats, candidates: Sequence[float] | Floats, bins: int
-) -> Floats:
-    from calib.sts.kernel import bin_gaps
+def fit_temperatures(
+    records: Records,
+    grid: Grid | None = None,
+    bins: int = BINS,
+    *,
+    slices: int | None = None,
+    run_rounds: RunRounds = run_in_threads,
+) -> TemperatureFit:
+    """A round settles one position, in at most `slices` trials: by default one for each core."""
+    grid = grid or Grid()
 
-    reach = records.lengths > position
-    if not reach.any():
-        # Nothing speaks for a change, as in a fold that lacks the longest records.
-        return np.abs(np.log(candidates))
-    labels = (records.accepted[reach] > position).astype(np.float64)
-    scales = 1 / np.asarray(candidates, np.float64)
-    gaps = bin_gaps(records.logits[position][reach], earlier[reach], labels, scales, bins)
-    return np.abs(gaps).sum(axis=1) / labels.size
+    def settle(scored: Scored) -> TemperatureFit:
+        scores = np.array([value for _, result in scored for value in result["curve"]])
+        return TemperatureFit(grid, bins, scores.reshape(-1, grid.points.size))
+
+    def next_round(scored: Scored) -> list[Trial]:
+        settled = settle(scored).temperatures
+        if len(settled) == records.block_size:
+            return []
+        return [
+            {"position": len(settled) + 1, "settled": settled, "candidates": points.tolist()}
+            for points in grid.slices(slices or os.cpu_count() or 1)
+        ]
+
+    return settle(run_rounds(SliceScorer(records, bins), next_round))

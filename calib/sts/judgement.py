@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from calib.metrics.calibration import Floats, Ints, Reliability, auroc, bin_index, brier, ece, reliability
-from calib.metrics.intervals import MAX_BLOCKS, Interval, around, draw, tally
+from calib.metrics.calibration import Floats, Ints, Reliability, auroc, brier, ece, reliability
+from calib.metrics.intervals import MAX_BLOCKS, Estimate, Interval, error_sums, pooled_errors
 from calib.sts.calibration import survival
 from calib.sts.fit import BINS
 from calib.sts.records import Records
@@ -34,10 +34,16 @@ class Score:
     """The means weight positions by their counts. Their resamples pair up between scores of one set."""
 
     positions: list[PositionScore]
-    ece_mean: Interval
-    brier_mean: Interval
-    ece_draws: Floats
-    brier_draws: Floats
+    ece: Estimate
+    brier: Estimate
+
+    @property
+    def ece_mean(self) -> Interval:
+        return self.ece.interval()
+
+    @property
+    def brier_mean(self) -> Interval:
+        return self.brier.interval()
 
     @property
     def auroc_mean(self) -> float | None:
@@ -83,41 +89,24 @@ class Change:
 def score(records: Records, confidence: Floats, bins: int = BINS) -> Score:
     """How well the survival that `confidence` implies matches the labels."""
     run = runs(len(records))
-    count = int(run[-1]) + 1
-    positions, gaps, errors = [], [], np.zeros(count)
+    positions, sums = [], []
     for position, chances in enumerate(survival(confidence)):
         reach = records.lengths > position
         p, y = chances[reach], (records.accepted[reach] > position).astype(np.float64)
         metrics = ece(p, y, bins), brier(p, y), auroc(p, y), reliability(p, y, bins)
         positions.append(PositionScore(p.size, float(y.mean()), float(p.mean()), *metrics))
-        gaps.append(tally(run[reach], bin_index(p, bins), (count, bins), p - y))
-        errors += np.bincount(run[reach], (p - y) ** 2, count)
-    drawn = draw(count, 0)  # [resample, run]
-    labels = drawn @ np.bincount(run, records.lengths)
-    ece_draws, brier_draws = np.abs(drawn @ np.hstack(gaps)).sum(axis=1) / labels, drawn @ errors / labels
-    weights = [position.count for position in positions]
-    ece_mean, brier_mean = np.average([(each.ece, each.brier) for each in positions], 0, weights).tolist()
-    return Score(
-        positions, _bounded(ece_mean, ece_draws), _bounded(brier_mean, brier_draws), ece_draws, brier_draws
-    )
+        sums.append(error_sums(p, y, run[reach], int(run[-1]) + 1, bins))
+    return Score(positions, *pooled_errors(sums))
 
 
 def change(raw: Score, calibrated: Score) -> Change:
-    return Change(
-        around(calibrated.ece_mean.value - raw.ece_mean.value, calibrated.ece_draws - raw.ece_draws),
-        around(calibrated.brier_mean.value - raw.brier_mean.value, calibrated.brier_draws - raw.brier_draws),
-    )
+    return Change(calibrated.ece.minus(raw.ece), calibrated.brier.minus(raw.brier))
 
 
 def runs(size: int) -> Ints:
     """The run of neighbours that each record is in."""
     count = min(max(size // RUN_LENGTH, MIN_RECORDS), MAX_BLOCKS, size)
     return np.arange(size) * count // size
-
-
-def _bounded(value: float, draws: Floats) -> Interval:
-    interval = around(value, draws)
-    return interval._replace(low=max(interval.low, 0.0))
 
 
 def _with_interval(name: str, interval: Interval) -> dict[str, object]:

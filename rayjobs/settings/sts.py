@@ -21,8 +21,9 @@ class StsSettings(JobSettings):
     bins: int = Field(20, ge=2, le=200, description="Equal-width bins of the ECE.")
     steps_table: str | None = Field(
         None,
-        description="For the simulated scheduler: a table of the target's steps_per_second at each number of "
-        "verified tokens. By default a step takes 10 ms, and 0.05 ms more for each token.",
+        description="For the simulated scheduler: SGLang's step-cost table (JSON), or the target's "
+        "steps_per_second at each number of verified tokens. By default a step takes 10 ms, and 0.05 ms more "
+        "for each token.",
     )
     workers: Annotated[int | None, OPERATIONAL] = Field(
         None,

@@ -1,20 +1,16 @@
-"""The report of `sts`: whether calibration helped, the fit itself, and a simulation of what it buys."""
+"""The report of `sts`: whether calibration helped, and the fit itself."""
 
 from collections.abc import Mapping
-from operator import itemgetter
-
-import numpy as np
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE, Calibration
 from calib.sts.comparison import Comparison
-from calib.sts.fit import Fit
+from calib.sts.fit import TemperatureFit
+from calib.sts.methods import METHODS
 from calib.sts.records import Records
-from calib.sts.replay import SAMPLE, Replay
 from calib.sts.report.speculation import position_table, reliability_chart
 
 FEW_RECORDS = 200
-METHODS = {"raw": "raw", "sts": "STS", "bias": "scale and bias"}
 VERBS = {"helped": "helped", "hurt": "hurt", "no clear change": "made no clear change"}
 
 
@@ -26,8 +22,8 @@ def verdict_section(comparisons: Mapping[str, Comparison], judged_on: str) -> Se
             change = comparison.changes.get(method)
             judged = [format_interval(change.ece_mean, "+"), change.verdict] if change else [None, None]
             means = format_interval(score.ece_mean), score.brier_mean.value, score.auroc_mean
-            rows.append([name, METHODS[method], *means, *judged])
-        scores = {METHODS[method]: score for method, score in comparison.scores.items()}
+            rows.append([name, METHODS[method].label, *means, *judged])
+        scores = {METHODS[method].label: score for method, score in comparison.scores.items()}
         by_position = [
             Series(label, [*range(1, len(score.positions) + 1)], [each.ece for each in score.positions])
             for label, score in scores.items()
@@ -54,7 +50,7 @@ def verdict_section(comparisons: Mapping[str, Comparison], judged_on: str) -> Se
     return Section("Did calibration help?", _finding(comparisons), [table, *blocks])
 
 
-def fit_section(fit: Fit, bias: Calibration, records: Records) -> Section:
+def fit_section(fit: TemperatureFit, bias: Calibration, records: Records) -> Section:
     points, temperatures = fit.grid.points, fit.temperatures
     curves = [
         Series(f"position {k}", points.tolist(), curve.tolist()) for k, curve in enumerate(fit.curves, 1)
@@ -92,87 +88,6 @@ def fit_section(fit: Fit, bias: Calibration, records: Records) -> Section:
             ),
         ],
     )
-
-
-def replay_section(comparisons: Mapping[str, Comparison], steps_table: str | None) -> Section:
-    rates = (
-        f"the steps a second in {steps_table}"
-        if steps_table
-        else "an assumed step time of 10 ms, and 0.05 ms more for each token (give yours with --steps-table)"
-    )
-    blocks: list[Chart | Table | Note] = [
-        Note(
-            f"No model was run. Up to {SAMPLE:,} recorded blocks of each set are cut by each method's "
-            "confidence, and their labels say what would have been accepted. The scheduler uses "
-            f"{rates}. Drafting time is left out, and a real cut would also move the next block's start."
-        )
-    ]
-    for index, (name, comparison) in enumerate(comparisons.items(), 1):
-        blocks += _replay_blocks(index, name, comparison)
-    finding = " ".join(_replay_finding(name, comparison.replays) for name, comparison in comparisons.items())
-    return Section("What calibration buys (simulated)", finding, blocks)
-
-
-def _replay_finding(name: str, replays: Mapping[str, Replay]) -> str:
-    def speed_change(method: str) -> str:
-        ours, raw = (replays[each].scheduler.values() for each in (method, "raw"))
-        changes = [a.tokens_per_second / b.tokens_per_second - 1 for a, b in zip(ours, raw, strict=True)]
-        return f"{min(changes):+.1%} to {max(changes):+.1%} with {METHODS[method]}"
-
-    uncut = {METHODS[method]: replay.thresholds[0] for method, replay in replays.items()}
-    predicted = ", ".join(f"{label} {gain.predicted_length:.2f}" for label, gain in uncut.items())
-    return (
-        f"On {name}, an uncut round gains {uncut['raw'].real_length:.2f} tokens (predicted: {predicted}). "
-        f"Depending on the load, the simulated scheduler's speed changes by {speed_change('sts')}, and by "
-        f"{speed_change('bias')}."
-    )
-
-
-def _replay_blocks(index: int, name: str, comparison: Comparison) -> list[Chart | Table]:
-    lengths, rates = [], []
-    cuts: list[list[Cell]] = []
-    scheduled: list[list[Cell]] = []
-    for method, replay in comparison.replays.items():
-        label, gains = METHODS[method], replay.thresholds.values()
-        real = [gain.real_length for gain in gains]
-        lengths.append(Series(label, [gain.predicted_length for gain in gains], real))
-        rates.append(Series(label, list(replay.thresholds), [gain.gained_per_verified for gain in gains]))
-        cuts += [[f"{bar:g}", label, *vars(gain).values()] for bar, gain in replay.thresholds.items()]
-        scheduled += [[size, label, *vars(gain).values()] for size, gain in replay.scheduler.items()]
-    scheduled = [[*row[:-2], *np.rint(np.array(row[-2:], float)).astype(int).tolist()] for row in scheduled]
-    longest = max(float(max(series.x)) for series in lengths)
-    lengths.append(Series("as predicted", [1.0, longest], [1.0, longest], "reference"))
-    columns = ["Method", "Draft tokens", "Predicted length", "Real length", "Gained per verified"]
-    return [
-        Chart(
-            f"replay_length_{index}",
-            f"Accepted length, simulated: {name}",
-            "Predicted tokens a round",
-            "Real tokens a round",
-            lengths,
-            "One point for each threshold from 0.9 (left) to 0 (right).",
-        ),
-        Chart(
-            f"replay_rate_{index}",
-            f"Gain from verifying, simulated: {name}",
-            "Confidence threshold",
-            "Tokens gained per token verified",
-            rates,
-        ),
-        Table(
-            f"scheduler_{index}",
-            f"The scheduler, simulated: {name}",
-            ["Requests", *columns, "Tokens a second", "Uncut"],
-            sorted(scheduled, key=itemgetter(0)),
-        ),
-        Table(
-            f"thresholds_{index}",
-            f"Thresholds, simulated: {name}",
-            ["Threshold", *columns],
-            sorted(cuts, key=itemgetter(0)),
-            folded=True,
-        ),
-    ]
 
 
 def _finding(comparisons: Mapping[str, Comparison]) -> str:

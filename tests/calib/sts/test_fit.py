@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from calib.metrics.calibration import ece
-from calib.sts.bias import fit_biases
+from calib.sts.bias import fit_biases, fit_shared_scale
 from calib.sts.calibration import Calibration, survival
-from calib.sts.fit import Grid, fit_temperatures, score_slice
+from calib.sts.fit import Grid, SliceScorer, fit_temperatures
 from calib.sts.judgement import score
 from calib.sts.record_files import read_records
 from calib.sts.records import Records
@@ -48,8 +48,10 @@ def test_every_curve_is_the_definition(simulate, scale):
 
 def test_slices_give_the_same_bits_as_the_whole_grid(simulate):
     records, grid = simulate(300), Grid()
-    slices = [score_slice(records, [1.3], each) for each in grid.slices(7)]
-    assert np.array_equal(np.concatenate(slices), score_slice(records, [1.3], grid.points))
+    used = SliceScorer(records)
+    for settled in ([1.3], [1.3, 0.7], [2.0, 0.7], []):
+        slices = [used.curve(settled, each) for each in grid.slices(7)]
+        assert np.array_equal(np.concatenate(slices), SliceScorer(records).curve(settled, grid.points))
     assert len(grid.points) == 257 and 1.0 in grid.points
 
 
@@ -66,6 +68,12 @@ def test_the_bias_fit_undoes_a_scale_and_a_shift(simulate):
     fitted = fit_biases(simulate(40_000, scale=2, shift=-3))
     assert fitted.scales == pytest.approx([0.5] * 4, abs=0.03)
     assert fitted.biases == pytest.approx([1.5] * 4, abs=0.08)
+
+
+def test_a_shared_scale_leaves_each_position_its_own_bias(simulate):
+    fitted = fit_shared_scale(simulate(40_000, scale=2, shift=np.array([[-3], [0], [1], [2]])))
+    assert len(set(fitted.scales)) == 1 and fitted.scales[0] == pytest.approx(0.5, abs=0.02)
+    assert fitted.biases == pytest.approx([1.5, 0, -0.5, -1], abs=0.08)
 
 
 def test_the_bias_fit_stays_sane_where_nothing_was_accepted(simulate):

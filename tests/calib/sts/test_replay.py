@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from calib.errors import InputError
 from calib.sts.calibration import Calibration
 from calib.sts.records import Records
-from calib.sts.replay import StepRates, replay, schedule
+from calib.sts.replay import replay, schedule
+from calib.sts.step_costs import SglangRates, StepRates
 
 
 def one_at_a_time(chances, rates):
@@ -12,7 +12,7 @@ def one_at_a_time(chances, rates):
     kept, verified, expected = [0] * requests, requests, float(requests)
     for position, request in sorted(np.ndindex(chances.shape), key=lambda at: -chances[at]):
         more = expected + chances[position, request]
-        if more * rates.at(np.array(verified + 1)) <= expected * rates.at(np.array(verified)):
+        if more / rates.seconds(requests, verified + 1) <= expected / rates.seconds(requests, verified):
             break
         kept[request], verified, expected = kept[request] + 1, verified + 1, more
     return kept
@@ -44,14 +44,8 @@ def test_true_confidence_predicts_the_length_and_schedules_better(simulate):
     assert right.tokens_per_second > wrong.tokens_per_second > wrong.uncut_tokens_per_second
 
 
-def test_a_steps_table_is_read_in_any_order(tmp_path):
-    (tmp_path / "sps.csv").write_text("Tokens;Steps per second\n101;50\n1;100\n")
-    rates = StepRates.read(str(tmp_path / "sps.csv"))
-    assert rates.at(np.array([1, 51, 202])) == pytest.approx([100, 1 / 0.015, 25])
-
-
-@pytest.mark.parametrize("rows", ["1,100", "1,100\n1,90", "1,100\n2,0", "1,100\n2,fast", "1,100\n2,"])
-def test_a_bad_steps_table_is_refused(tmp_path, rows):
-    (tmp_path / "sps.csv").write_text(f"tokens,steps_per_second\n{rows}\n")
-    with pytest.raises(InputError, match=r"sps\.csv"):
-        StepRates.read(str(tmp_path / "sps.csv"))
+def test_with_sglangs_table_the_scheduler_looks_past_a_jump_but_not_past_a_blocks_end():
+    chances = np.array([[0.9, 0.9, 0.9], [0.8, 0.01, 0.8], [0.7, 0.01, 0.0]])[:, :, None]
+    # The second draft token loses speed, and only a likely third wins it back.
+    assert schedule(chances, SglangRates((1, 3), (100, 60), 8)).ravel().tolist() == [3, 1, 1]
+    assert schedule(chances, SglangRates((1, 4), (100, 900), 8)).ravel().tolist() == [3, 3, 2]
