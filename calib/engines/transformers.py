@@ -80,9 +80,7 @@ class TransformersEngine(LocalEngine):
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"engine": "transformers"} | (
-            getattr(self.packed, "facts", {}) if "packed" in vars(self) else {}
-        )
+        return {"engine": "transformers"} | (self.packed.facts if "packed" in vars(self) else {})
 
     @cached_property
     def packed(self) -> PackedModel:

@@ -72,12 +72,8 @@ def local_copy(source: str, *, weights: bool = True) -> str:
         if not copy.exists():
             partial = Path(f"{copy}.partial")
             partial.mkdir(exist_ok=True)
-            if weights:
-                location.copy_to(Location.of(partial))
-            else:
-                for file in files:
-                    inside = file.address.removeprefix(f"{location.address}/")
-                    (Location.of(partial) / inside).write_bytes(file.read_bytes())
+            for file in files:
+                file.copy_to(Location.of(partial) / file.address.removeprefix(f"{location}/"))
             partial.rename(copy)
     return str(copy)
 
@@ -97,7 +93,7 @@ def load_tokenizer(name: str, *, trust_remote_code: bool = False) -> Any:
         raise InputError(f"The tokenizer of {name} cannot be loaded: {error}") from error
     if _departs_from_its_file(tokenizer, folder):
         tokenizer = TokenizersBackend.from_pretrained(folder)
-    tokenizer.name_or_path = name
+    tokenizer.name_or_path, tokenizer.clean_up_tokenization_spaces = name, False
     if isinstance(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), WordLevel):
         # A closed list of words serves to measure speculation. `load_chat` refuses it for real questions.
         check_round_trip(tokenizer, " ".join(sorted(filter(str.isalpha, tokenizer.get_vocab()))[:20]))
@@ -163,7 +159,10 @@ def _departs_from_its_file(tokenizer: Any, folder: str) -> bool:
     described.no_truncation()
     described.no_padding()
     ids = described.encode(ORDINARY_TEXT, add_special_tokens=False).ids
-    found = tokenizer.encode(ORDINARY_TEXT, add_special_tokens=False)
+    try:
+        found = tokenizer.encode(ORDINARY_TEXT, add_special_tokens=False)
+    except Exception:  # what tokenizers raises for text that the vocabulary cannot hold
+        return True
     return found != ids or tokenizer.decode(ids).strip() != described.decode(ids).strip()
 
 

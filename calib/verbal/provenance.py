@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.readers import list_parts
+from calib.traces.parts import find_parts
 from calib.verbal.prompts import Prompt, parse_prompt
 
 
 def answering_prompt(inputs: Sequence[str]) -> Prompt | None:
     """None if no input is a run that recorded one."""
-    runs = {str(part.origin) for part in list_parts(inputs) if part.of_run}
+    runs = {str(part.origin) for part in find_parts(inputs) if part.of_run}
     prompts = _recorded(sorted(runs), set())
     if len(prompts) > 1:
         raise InputError(

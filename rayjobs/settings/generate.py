@@ -5,21 +5,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from calib.voting.presets import PRESETS
-from rayjobs.settings.base import ADDED, OPERATIONAL, Columns
+from rayjobs.settings.base import ADDED, OPERATIONAL
 from rayjobs.settings.engine import EngineSettings
 from rayjobs.settings.grade import GraderSettings
+from rayjobs.settings.inputs import FileInputs
 
 REASONING_DEFAULTS = {"samples": 16, "max_tokens": 8192, "temperature": 0.6, "top_p": 0.95}
-PRESET_SETTINGS = ("model", "temperature", "top_p", "top_k", "max_tokens", "tensor_parallel", "system_prompt")
+PRESET_SETTINGS = ("model", "temperature", "top_p", "top_k", "max_tokens", "system_prompt")
 ONLY_IN = {"verbal": ("scale", "readout", "wording", "answer_with"), "reasoning": ("stop", "preset")}
 
 
-class GenerateSettings(EngineSettings, GraderSettings):
+class GenerateSettings(FileInputs, EngineSettings, GraderSettings):
     dataset: list[str] = Field(
         min_length=1, description="A benchmark's name, a Hub id or a file. May be repeated."
     )
     split: str | None = Field(None, description="The benchmark's split. By default the one for evaluation.")
-    column: Columns = {}
     limit: Annotated[int | None, OPERATIONAL] = Field(
         None, ge=1, description="The first N questions of each set."
     )
