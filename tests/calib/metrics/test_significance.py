@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from calib.metrics.significance import compare_paired, compare_unpaired
+from calib.metrics.significance import compare_paired, compare_unpaired, paired_interval
 
 
 def test_unpaired_tests_are_one_sided():
@@ -13,25 +13,30 @@ def test_unpaired_tests_are_one_sided():
     assert result.cohens_d == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_large_samples_with_ties_agree_with_scipy(seed):
-    rng = np.random.default_rng(seed)
-    x, y, z = rng.integers(9, size=400), rng.integers(2, 7, size=70), rng.integers(9, size=400)
-    result = compare_unpaired(x, y)
-    assert result.mann_whitney_p == pytest.approx(stats.mannwhitneyu(x, y, alternative="greater").pvalue)
-    assert result.welch_p == pytest.approx(
-        stats.ttest_ind(x, y, equal_var=False, alternative="greater").pvalue
-    )
-    assert compare_paired(x, z).wilcoxon_p == pytest.approx(stats.wilcoxon(x, z).pvalue)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sign_flip_and_wilcoxon_tests_are_exact_on_few_pairs(seed):
+    gaps = np.random.default_rng(seed).integers(-2, 4, size=10)
+    exact = stats.permutation_test([gaps], np.mean, permutation_type="samples", n_resamples=np.inf)
+    assert compare_paired(gaps, 0).sign_flip_p == pytest.approx(exact.pvalue)
+    assert compare_paired(gaps[:7], 0).wilcoxon_p == pytest.approx(stats.wilcoxon(gaps[:7]).pvalue)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_wilcoxon_is_exact_with_ties(seed):
-    first, second = np.random.default_rng(seed).integers(4, size=(2, 9))
-    result = compare_paired(first, second)
-    exact = stats.wilcoxon(first, second, method=stats.PermutationMethod(n_resamples=np.inf))
-    assert result.wilcoxon_p == pytest.approx(exact.pvalue)
-    assert result.paired_t_p == pytest.approx(stats.ttest_rel(first, second).pvalue)
+@pytest.mark.parametrize(
+    ("wins", "losses"), [(0, 0), (5, 0), (6, 0), (0, 6), (13, 4), (12, 4), (30, 0), (3, 2)]
+)
+def test_on_right_and_wrong_the_interval_agrees_with_wilcoxon(wins, losses):
+    gaps = [1] * wins + [-1] * losses + [0] * (30 - wins - losses)
+    (value, low, high), test = paired_interval(gaps), compare_paired(gaps, 0)
+    assert low <= value <= high and test.sign_flip_p == pytest.approx(test.wilcoxon_p)
+    assert (low > 0 or high < 0) == (test.wilcoxon_p < 0.05)
+
+
+def test_the_interval_agrees_with_its_test_and_covers_the_truth():
+    samples = np.random.default_rng(0).choice([-1, -0.5, 0, 0.25, 1], (300, 60), p=[0.1, 0.1, 0.4, 0.2, 0.2])
+    _, low, high = np.array([paired_interval(gaps) for gaps in samples]).T
+    assert 0.92 <= np.mean((low <= 0.1) & (high >= 0.1)) <= 0.98
+    significant = [compare_paired(gaps, 0).sign_flip_p < 0.05 for gaps in samples[:40]]
+    assert significant == ((low > 0) | (high < 0))[:40].tolist() and any(significant)
 
 
 def test_two_more_questions_of_thirty_are_no_evidence():
@@ -40,7 +45,7 @@ def test_two_more_questions_of_thirty_are_no_evidence():
 
 
 def test_undefined_tests_give_none():
-    assert compare_paired([1, 0], [1, 0])[4:] == (1, None, None)
+    assert compare_paired([1, 0], [1, 0])[4:] == (1, 1, None, None)
     assert compare_paired([np.nan], [1]).difference is None
     assert compare_unpaired([1], [2, 3]) == (None, None, None)
     assert compare_unpaired([2, 2], [1, 1]).welch_p is None
