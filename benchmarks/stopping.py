@@ -1,57 +1,86 @@
-"""Adaptive stopping, live, against drawing the whole budget."""
+"""A live race against drawing the whole budget, on each local engine, with a thread for each question."""
 
-import io
-import json
-import tempfile
-from contextlib import redirect_stdout
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
 
 from benchmarks.measure import Figure, sample_data
-from rayjobs import generate, vote
-from rayjobs.runtime import connect
-from rayjobs.settings.generate import GenerateSettings
-from rayjobs.settings.vote import VoteSettings
+from calib.engines.protocol import Engine, EngineConfig, Sampling
+from calib.engines.start import start_engine
+from calib.grading.grader import Grader
+from calib.questions.loading import load_questions
+from calib.sampling.answers import Answerer
+from calib.sampling.reasoning import ReasoningPrompt
+from calib.sampling.rows import sample_rows
+from calib.sampling.stopping import Stopping
+from calib.voting.analysis import vote_on
+from calib.voting.options import VoteOptions
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTIONS, BUDGET, BATCH = 40, 24, 48
+RACE: dict[str, Any] = {"stop": "race", "lanes": 4, "consensus": 0.8}
 # Without them a model this small rambles, and seldom gives one answer twice.
-EXAMPLES = {
-    "A shelf holds 12 books. Ida takes 5. How many are left?": "12 - 5 = \\boxed{7}",
-    "Each crate has 6 pears. How many pears are in 4 crates?": "6 * 4 = \\boxed{24}",
-    "Raj walks 3 km and then 8 km. How far does he walk?": "3 + 8 = \\boxed{11}",
+EXAMPLES = (
+    ("A shelf holds 12 books. Ida takes 5. How many are left?", "12 - 5 = \\boxed{7}"),
+    ("Each crate has 6 pears. How many pears are in 4 crates?", "6 * 4 = \\boxed{24}"),
+    ("Raj walks 3 km and then 8 km. How far does he walk?", "3 + 8 = \\boxed{11}"),
+)
+ANSWERER = Answerer(
+    ReasoningPrompt("{question}", examples=EXAMPLES).messages, Sampling(48, 0.6, 0.95, token_confidence=True)
+)
+# So that neither side finds the other's prompts in a cache.
+FORGET: dict[str, Callable[[Any], object]] = {
+    "transformers": lambda engine: engine.prefiller.forget(),
+    "vllm": lambda engine: engine.llm.reset_prefix_cache(),
 }
 
 
-def run() -> list[Figure]:
-    with tempfile.TemporaryDirectory() as folder, connect(), redirect_stdout(io.StringIO()):
-        rows = ({"question": question, "response": response} for question, response in EXAMPLES.items())
-        Path(folder, "examples.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        Path(folder, "prompt.txt").write_text("{question}")
-        stopped, whole = (_run(folder, stop) for stop in ("adaptive", None))
-    return [
-        Figure(f"Adaptive stopping on SVAMP, live: {name}", ours, unit, baseline, lower_is_better=unit != "")
-        for (name, unit), ours, baseline in zip(
-            (("time after start-up", "s"), ("tokens", "tokens"), ("majority's accuracy", "")),
-            stopped,
-            whole,
-            strict=True,
+def run() -> Iterator[Figure]:
+    for name in FORGET:
+        yield from compare(name)
+
+
+def compare(name: str) -> Iterator[Figure]:
+    svamp = load_questions(str(sample_data() / "questions/svamp.jsonl"), limit=QUESTIONS)
+    questions, samples = (pa.concat_tables(sample_rows(MODEL, [svamp], count)) for count in (1, BUDGET))
+    with closing(start_engine(EngineConfig(MODEL, name, max_batch=BATCH, max_length=512))) as engine:
+        ANSWERER.sample(engine, questions[:2])
+        FORGET[name](engine)
+        raced = _measure(lambda: _race(engine, questions))
+        FORGET[name](engine)
+        whole = _measure(lambda: ANSWERER.sample(engine, samples))
+    for (what, unit), ours in raced.items():
+        yield Figure(
+            f"Race on SVAMP, {name}: {what}", ours, unit, whole[what, unit], lower_is_better=bool(unit)
         )
-    ]
+    wall, cpu, tokens, _ = (whole[key] / (raced[key] or 1) for key in raced)
+    for clock, saving in (("time", wall), ("CPU time", cpu)):
+        yield Figure(f"Its saving in {clock} over that in tokens", saving / tokens, "x", target=">= 0.8")
 
 
-def _run(folder: str, stop: str | None) -> tuple[float, float, float]:
-    settings = GenerateSettings(
-        model="HuggingFaceTB/SmolLM2-360M-Instruct",
-        dataset=[str(sample_data() / "questions/svamp.jsonl")],
-        mode="reasoning",
-        engine="transformers",
-        limit=16,
-        samples=32,
-        max_tokens=32,
-        examples=f"{folder}/examples.jsonl",
-        prompt=f"{folder}/prompt.txt",
-        stop=stop,
-        out=f"{folder}/{stop}",
-    )
-    summary = generate.run(settings).summary
-    votes = vote.run(VoteSettings(inputs=[settings.folder], out=f"{folder}/votes-{stop}")).summary
-    seconds, tokens = summary["timing"]["working_seconds"], summary["groups"][0]["tokens"]
-    return seconds, tokens, votes["groups"][0]["accuracy"]["majority"]
+def _race(engine: Engine, questions: pa.Table) -> pa.Table:
+    stopping = Stopping.from_options(ANSWERER, samples=BUDGET, **RACE)
+    tasks = stopping.unsettled(questions, pa.table({}))
+    with ThreadPoolExecutor(2 * BATCH // stopping.in_flight) as pool:
+        drawn = pool.map(
+            lambda index: list(stopping.sample(engine, tasks.slice(index, 1))), range(len(tasks))
+        )
+        return pa.concat_tables([rows for own in drawn for rows in own], promote_options="default")
+
+
+def _measure(draw: Callable[[], pa.Table]) -> dict[tuple[str, str], float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    traces = draw()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    with closing(Grader("math")) as grader:
+        (group,) = vote_on([grader.grade(traces)], VoteOptions()).summary["groups"]
+    return {
+        ("time", "s"): wall,
+        ("CPU time", "s"): cpu,
+        ("tokens", "tokens"): int(traces["num_tokens"].to_numpy().sum()),
+        ("majority's accuracy", ""): group["accuracy"]["majority"],
+    }

@@ -14,13 +14,13 @@ from benchmarks.measure import Figure, command, sample_data, seconds
 from calib.errors import JobError
 from calib.storage import Location
 from calib.traces.schema import write_parquet
-from calib.voting.analysis import Plan, analyse
+from calib.voting.analysis import analyse
 from calib.voting.cells import grid
+from calib.voting.options import VoteOptions
 from calib.voting.reading import read_polls
 from calib.voting.rules import Cdg, methods_for, vote
 from calib.voting.studies import doubling_budgets, scaling
 from calib.voting.sweep import Sweep
-from calib.voting.weights import Weights
 from rayjobs.settings.sweep import SweepSettings
 
 QUESTIONS, TRACES, TOKENS, REPEATS = 30, 512, 8000, 5
@@ -85,23 +85,28 @@ def ten_times(folder: Path) -> list[Figure]:
 
 
 def stopping() -> list[Figure]:
-    polls = read_polls([str(sample_data() / "voting" / "aime2024_answers.parquet")])
-    rules = analyse(polls, Weights(), Plan(budget=64))[0]["overall"]["stopping"]
-    ours, full = rules["adaptive"], rules["majority"]
-    name = "Adaptive stopping replayed on AIME 2024, 11 models, budget 64"
-    return [
-        Figure(name, ours["tokens"], "tokens a question", full["tokens"], True, ">= 3.5x"),
-        Figure(
-            "Its loss to majority", 100 * (full["accuracy"] - ours["accuracy"]), "points", target="<= 0.5"
-        ),
-    ]
+    sample_sets = read_polls([str(sample_data() / "voting" / "aime2024_answers.parquet")])
+    summary = analyse(sample_sets, VoteOptions(budget=64, max_loss=0.5)).summary
+    rules, cheapest = summary["overall"]["stopping"], summary["cheapest"]
+    figures = []
+    for name, ours, full, target in (
+        ("Adaptive stopping", rules["adaptive"], rules["majority"], ">= 3.5x"),
+        ("--max-loss 0.5, held out,", cheapest["held_out"], cheapest["settings"][0], ">= 5x"),
+    ):
+        title = f"{name} replayed on AIME 2024, 11 models, budget 64"
+        figures += [
+            Figure(title, ours["tokens"], "tokens a question", full["tokens"], True, target),
+            Figure("Its latency", ours["latency"], "tokens", full["latency"], True),
+            Figure("Its loss to majority", -100 * ours["minus_majority"][0], "points", target="<= 0.5"),
+        ]
+    return figures
 
 
 def study_and_sweep(source: Path) -> None:
-    (poll,) = read_polls([str(source)], PAPER.positions)
-    scaling(poll, Cdg(), BUDGETS, REPEATS, seed=0)
-    sweep, cells = Sweep.of([poll]), grid(*AXES)
-    sweep.judge(cells, [sums.counts(cells) for sums in sweep.sums], Cdg())
+    (sample_set,) = read_polls([str(source)], PAPER.positions)
+    scaling(sample_set, Cdg(), BUDGETS, REPEATS, seed=0)
+    sweep, cells = Sweep([sample_set]), grid(*AXES)
+    sweep.models[0].judge(cells, [sums.counts(cells) for sums in sweep.sums], Cdg())
 
 
 def published_costs(folder: Path) -> tuple[float, float, float]:
@@ -118,11 +123,12 @@ def published_costs(folder: Path) -> tuple[float, float, float]:
     cell_winners = published.sweep(traces, *AXES)
     costs = np.array([loaded - start, time.perf_counter() - loaded, file.stat().st_size])
 
-    (poll,) = read_polls([str(folder / "synthetic" / "traces" / "part-0.parquet")], PAPER.positions)
-    votes = [vote(poll, method) for method in methods_for(poll)]
-    votes += [vote(poll, "cdg", Cdg(*cell)) for cell in grid(*AXES)]
-    if [poll.answers[one.winner[0]] for one in votes] != [
-        *map(winners.get, methods_for(poll)),
+    (sample_set,) = read_polls([str(folder / "synthetic" / "traces" / "part-0.parquet")], PAPER.positions)
+    methods = [method for method in methods_for(sample_set) if method != "length_weighted"]  # not theirs
+    votes = [vote(sample_set, method) for method in methods]
+    votes += [vote(sample_set, "cdg", Cdg(*cell)) for cell in grid(*AXES)]
+    if [sample_set.answers[one.winner[0]] for one in votes] != [
+        *map(winners.get, methods),
         *cell_winners,
     ]:
         raise JobError("The baseline and calib disagree on a winner.")

@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib.engines.protocol import Completion, Engine
-from calib.grading.equivalence import canonical
+from calib.engines.protocol import Completion, Engine, EngineConfig
+from calib.engines.registry import require
 from calib.grading.extraction import trace_answer
+from calib.grading.groups import AnswerGroups
 from calib.sampling.answers import Answerer
 from calib.sampling.rows import with_completions
 from calib.traces.schema import with_columns
 from calib.voting.features import WINDOW, lowest_window
-from calib.voting.stopping import CONSENSUS, LANES, WARM_UP, Adaptive, DeepConf, FixedBudget, Race
+from calib.voting.stopping import RULES, FixedBudget, Race, RuleOptions
 
 # What a rule needs to know of a trace. A question's row carries this for its stored samples.
 EVIDENCE_TYPE = pa.struct(
@@ -39,25 +40,11 @@ class Stopping:
 
     @classmethod
     def from_options(
-        cls,
-        answerer: Answerer,
-        *,
-        stop: str,
-        samples: int,
-        consensus: float = CONSENSUS,
-        lanes: int = LANES,
-        keep_pct: float = 90,
-        warm_up: int = WARM_UP,
-        window: int = WINDOW,
-        exact_answers: bool = False,
+        cls, answerer: Answerer, *, samples: int, exact_answers: bool = False, **options: Any
     ) -> Self:
-        """The keywords are `generate`'s settings of the same names."""
-        rules: dict[str, Callable[[], FixedBudget]] = {
-            "adaptive": partial(Adaptive, samples, consensus),
-            "race": partial(Race, samples, consensus, lanes),
-            "deepconf": partial(DeepConf, samples, keep_pct, consensus, warm_up, window),
-        }
-        return cls(answerer, rules[stop], window, exact_answers)
+        """The keywords are `generate`'s settings; `options` are those of `RuleOptions`."""
+        rule = RuleOptions(**options)
+        return cls(answerer, partial(rule.maker(), samples), rule.window, exact_answers)
 
     @property
     def in_flight(self) -> int:
@@ -82,14 +69,15 @@ class Stopping:
         found = stored.select([name for name in EVIDENCE if name in stored.column_names]).to_pylist()
         for key, trace in zip(_keys(stored), found, strict=True):
             by_key.get(key, []).append(dict.fromkeys(EVIDENCE) | trace)
-        keep = [not (traces and self._report(self.new_rule(), traces).done) for traces in evidence]
+        asked = zip(questions["question"].to_pylist(), evidence, strict=True)
+        keep = [not (traces and self._resumed(text, traces).done) for text, traces in asked]
         questions = with_columns(questions, stored=pa.array(evidence, pa.list_(EVIDENCE_TYPE)))
         return questions.filter(pa.array(keep, pa.bool_()))
 
     def sample(self, engine: Engine, task: pa.Table) -> Iterator[pa.Table]:
         """Yield the traces of one row of `unsettled` as they finish, and at last those that were aborted."""
         stored: Evidence = task["stored"][0].as_py()
-        question, rule = task.drop_columns("stored"), self._report(self.new_rule(), stored)
+        question, rule = task.drop_columns("stored"), self._resumed(task["question"][0].as_py(), stored)
         order = max((trace["finish_order"] or 0 for trace in stored), default=-1) + 1
         running: dict[int, Future[Completion]] = {}
         rows = None
@@ -97,7 +85,7 @@ class Stopping:
             if new := rule.start():
                 futures = self.answerer.submit(engine, _rows(question, new), rule.floor)
                 running.update(zip(new, futures, strict=True))
-            if rule.done and rule.aborts and running:
+            if rule.done and isinstance(rule, Race) and running:
                 engine.abort(list(running.values()))
                 wait(running.values())
             if rows is not None:
@@ -110,13 +98,12 @@ class Stopping:
             }
             rows = self._with_evidence(_rows(question, list(finished)), list(finished.values()), order)
             order += len(rows)
-            self._report(rule, rows.select(EVIDENCE).to_pylist())
+            _report(rule, rows.select(EVIDENCE).to_pylist())
 
-    def _report(self, rule: FixedBudget, traces: Evidence) -> FixedBudget:
-        for trace in sorted(traces, key=lambda trace: trace["finish_order"] or 0):
-            answer = trace["answer"]
-            key = canonical(answer) if answer and not self.exact_answers else answer
-            rule.finish(trace["sample"], key, trace["lowest_window"] or np.nan)
+    def _resumed(self, question: str | None, stored: Evidence) -> FixedBudget:
+        rule = self.new_rule()
+        rule.group = AnswerGroups(question or "", self.exact_answers).add
+        _report(rule, stored)
         return rule
 
     def _with_evidence(self, rows: pa.Table, completions: list[Completion], order: int) -> pa.Table:
@@ -132,6 +119,12 @@ class Stopping:
             lowest_window=pa.array(lowest, mask=np.isnan(lowest)),
             finish_order=order + np.arange(len(rows)),
         )
+
+
+def engine_for(config: EngineConfig, stop: str | None) -> EngineConfig:
+    """`config`, with an engine that can run this rule. Refuses one that cannot."""
+    ability = RULES[stop].ability if stop else None
+    return require(config, ability, f"--stop {stop}") if ability else config
 
 
 def savings(pieces: Iterable[pa.Table], budget: int) -> dict[str, int]:
@@ -158,6 +151,11 @@ def savings(pieces: Iterable[pa.Table], budget: int) -> dict[str, int]:
         mean_length = totals["tokens"].to_numpy() / totals["whole"].to_numpy().clip(min=1)
     estimate = round(budget * mean_length.sum())
     return {"budget": budget * mean_length.size, **counts, "estimated_tokens_without_rule": estimate}
+
+
+def _report(rule: FixedBudget, traces: Evidence) -> None:
+    for trace in sorted(traces, key=lambda trace: trace["finish_order"] or 0):
+        rule.finish(trace["sample"], trace["answer"], trace["lowest_window"] or np.nan)
 
 
 def _by_question(table: pa.Table) -> pa.Table:

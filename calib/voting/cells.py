@@ -5,22 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from calib.voting.poll import Poll, known_mean, ratio
 from calib.voting.rules import Cdg, Tally, cdg_score, voters
+from calib.voting.sample_set import SampleSet, known_mean, ratio
 
 CHUNK_SCORES = 1 << 18
 
 
 class Sums:
-    """A poll's sums for each candidate. A cell costs a few operations on these, however many traces."""
+    """A sample set's sums for each candidate. A cell costs a few operations on these, however many traces."""
 
-    def __init__(self, poll: Poll, fold: np.ndarray) -> None:
-        self.tally = tally = Tally(poll, voters(poll, "cdg"))
-        self.positions = np.array(poll.positions)
-        self.means = tally.total(poll.features["mean"])
-        self.gains = np.array([tally.total(gain) for gain in poll.features["gain"].T])  # [position, slot]
-        self.verdict = poll.verdict[tally.candidates]
-        self.without_winner = poll.verdict_without_winner("mean")
+    def __init__(self, sample_set: SampleSet, fold: np.ndarray) -> None:
+        self.tally = tally = Tally(sample_set, voters(sample_set, "cdg"))
+        self.positions = np.array(sample_set.positions)
+        self.means = tally.total(sample_set.features["mean"])
+        self.gains = np.array(
+            [tally.total(gain) for gain in sample_set.features["gain"].T]
+        )  # [position, slot]
+        self.verdict = sample_set.verdict[tally.candidates]
+        self.without_winner = sample_set.verdict_without_winner("mean")
         self.fold = fold  # [question]
 
     def __bytes__(self) -> bytes:

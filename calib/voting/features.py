@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
+from calib.engines.logprobs import is_unsound, without_sentinels
+
 WINDOW = 2048
 BOTTOM_SHARE = 0.1
 CURVE_PARTS = 10
@@ -22,18 +24,24 @@ def trace_features(confidences: pa.Array, positions: Sequence[float], window: in
     gain     [trace, position]: the last P percent minus the first, for each P in `positions`
     curve    [trace, part]: the means of ten equal parts
     descent  [trace, step]: the lowest window so far, at the tokens given by `descent_tokens`
+    mended   whether it held a server's sentinel, for which its other tokens' median now stands
 
-    A trace whose confidences are absent, or not all finite, has length 0 and NaN elsewhere.
+    A trace whose confidences are absent, all sentinels or partly NaN has length 0 and NaN elsewhere.
     """
     length = pc.list_value_length(confidences).fill_null(0).to_numpy().astype(np.int64)
     end = np.cumsum(length)
     start = end - length
     values = confidences.flatten().to_numpy(zero_copy_only=False)
+    mended = np.zeros(length.size, bool)
+    if is_unsound(np.array([values.min(initial=0), values.max(initial=0)])).any():
+        values = values.copy()
+        for trace in np.unique(np.searchsorted(end, np.flatnonzero(is_unsound(values)), side="right")):
+            own = values[start[trace] : end[trace]]
+            if np.isnan(own).any() or (sound := without_sentinels(own)) is None:
+                own[:] = length[trace] = 0
+            else:
+                own[:], mended[trace] = sound, True
     total = _running_total(values)
-    if not np.isfinite(total[-1]):
-        finite = np.isfinite(values)
-        total = _running_total(np.where(finite, values, 0))
-        length[np.searchsorted(end, np.flatnonzero(~finite), side="right")] = 0
 
     def mean(first: np.ndarray, last: np.ndarray) -> np.ndarray:
         return (total[last] - total[first]) / np.where(last > first, last - first, np.nan)
@@ -56,6 +64,7 @@ def trace_features(confidences: pa.Array, positions: Sequence[float], window: in
     lowest[long] = descent[long, -1]
     return {
         "length": length,
+        "mended": np.where(length > 0, mended, np.nan).astype(np.float32),
         "mean": whole,
         "tail": mean(np.maximum(start, end - window), end),
         "bottom": bottom,

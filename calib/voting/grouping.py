@@ -1,8 +1,7 @@
-"""From a table of traces to polls: one for each model and data set, with equal answers joined and marked."""
+"""Traces as sample sets: one for each model and data set, with equal answers joined and marked."""
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,40 +12,48 @@ from calib.grading.grader import MixedGrader, check_gold
 from calib.grading.groups import AnswerGroups, is_answer
 from calib.questions.defaults import choose_grader
 from calib.traces.schema import FAILED, NOT_GENERATED
+from calib.traces.scorers import name_scorers
 from calib.voting.features import WINDOW
-from calib.voting.poll import Poll, ratio
 from calib.voting.reduction import unpack
+from calib.voting.sample_set import SampleSet, ratio
 
 
-def build_polls(
+def build_sample_sets(
     reduced: pa.Table,
     positions: Sequence[float],
     window: int = WINDOW,
     *,
     exact_answers: bool = False,
     grader: str | None = None,
-) -> list[Poll]:
+) -> list[SampleSet]:
     """`reduced` comes from `reduce_traces`. Answers with gold and no verdict are marked by `grader`."""
-    generated = ~_is_in(reduced["status"], NOT_GENERATED)
     if not _answered(reduced).any():
         raise InputError(
             "No trace has an answer. If the responses hold some, run `calib grade` first. "
             "If they were cut short, generate again with a larger --max-tokens."
         )
-    polls = []
+    reduced = name_scorers(reduced)
+    left_out = {"failed": _is_in(reduced["status"], NOT_GENERATED), "aborted": _ended(reduced, "aborted")}
+    cut_short = {
+        "ended_early": _ended(reduced, "low_confidence"),
+        "hit_token_limit": _ended(reduced, "length"),
+    }
+    sample_sets = []
     with closing(_Marker(grader)) as marker:
         for rows in _split(reduced, np.arange(len(reduced)), "model", "dataset"):
-            sound = rows[generated[rows]]
-            apart = pc.count_distinct(reduced["scorer"].take(sound)).as_py() > 1
-            for own in _split(reduced, sound, "scorer") if apart else [sound] * bool(sound.size):
-                poll = _poll(reduced.take(own), list(positions), window, exact_answers, marker)
-                scorer = reduced["scorer"][own[0]].as_py() if apart else None
-                polls.append(replace(poll, scorer=scorer, failed=rows.size - sound.size))
-    return polls
+            kept = rows[~left_out["failed"][rows] & ~left_out["aborted"][rows]]
+            apart = pc.count_distinct(reduced["scorer"].take(kept)).as_py() > 1
+            for own in _split(reduced, kept, "scorer") if apart else [kept] * bool(kept.size):
+                sample_set = _sample_set(reduced.take(own), list(positions), window, exact_answers, marker)
+                sample_set.scorer = reduced["scorer"][own[0]].as_py() if apart else None
+                sample_set.row_counts = {name: int(which[own].sum()) for name, which in cut_short.items()}
+                sample_set.row_counts |= {name: int(which[rows].sum()) for name, which in left_out.items()}
+                sample_sets.append(sample_set)
+    return sample_sets
 
 
 class _Marker(MixedGrader):
-    """Grades for every poll with the same graders: starting math-verify takes a second or two."""
+    """Grades for every sample set with the same graders: starting math-verify takes a second or two."""
 
     def __init__(self, name: str | None) -> None:
         super().__init__()
@@ -58,7 +65,9 @@ class _Marker(MixedGrader):
         return _floats(self.grade(cases.append_column("grader", pa.repeat(name, len(cases))))["correct"])
 
 
-def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, marker: _Marker) -> Poll:
+def _sample_set(
+    table: pa.Table, positions: list[float], window: int, exact: bool, marker: _Marker
+) -> SampleSet:
     question = _codes(table["question_id"])
     order = np.lexsort((table["sample"].to_numpy(), question))
     table, question = table.take(order), question[order]
@@ -92,14 +101,17 @@ def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, mar
     features, tokens = unpack(table["features"]), _floats(table["num_tokens"])
     if features:
         tokens = np.where(np.isnan(tokens) & (features["length"] > 0), features["length"], tokens)
+    if (tokens > 0).any():
+        features["brevity"] = ratio(np.ones(tokens.size), tokens)
     if table["confidence"].null_count < len(table):
         features["confidence"] = _floats(table["confidence"])
-    return Poll(
+    return SampleSet(
         model=table["model"][0].as_py(),
         dataset=table["dataset"][0].as_py(),
         scorer=None,
         question_ids=heads["question_id"].to_pylist(),
         question_texts=question_texts,
+        golds=heads["gold"].to_pylist(),
         question=question,
         candidate=candidate,
         correct=correct,
@@ -110,7 +122,6 @@ def _poll(table: pa.Table, positions: list[float], window: int, exact: bool, mar
         answers=[texts[first] for first in np.unique(joined, return_index=True)[1]],
         verdict=ratio(right, marked).round(),
         labelled=labelled,
-        ended_early=int(_is_in(table["finish_reason"], {"low_confidence"}).sum()),
     )
 
 
@@ -149,7 +160,11 @@ def _codes(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 def _answered(table: pa.Table) -> np.ndarray:
     said = np.array([is_answer(text) for text in pc.unique(table["answer"]).to_pylist()], bool)
-    return said[_codes(table["answer"])] & ~_is_in(table["status"], NOT_GENERATED)
+    return said[_codes(table["answer"])] & ~_is_in(table["status"], NOT_GENERATED) & ~_ended(table, "aborted")
+
+
+def _ended(table: pa.Table, reason: str) -> np.ndarray:
+    return _is_in(table["finish_reason"], {reason})
 
 
 def _is_in(column: pa.ChunkedArray, values: frozenset[str] | set[str]) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 ALPHA = 0.5
 POSITION_PCT = 10.0
-UNTUNED_BETA = 10.0
+BETA = 10.0
 
 
 @dataclass(frozen=True)

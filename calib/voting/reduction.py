@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from calib.traces.schema import KEY, SCHEMA
+from calib.traces.scorers import SCORER_KEY
 from calib.voting.features import WINDOW, Features, trace_features
 
 KEPT = (
-    "scorer",
+    *SCORER_KEY,
     "question",
     "gold",
     "answer",
@@ -20,14 +21,15 @@ KEPT = (
     "status",
 )
 COLUMNS = (*KEPT, "token_confidence")
+TYPES = {name: SCHEMA.field(name).type if name in SCHEMA.names else pa.string() for name in (*KEY, *KEPT)}
 BATCH_TOKENS = 1 << 18  # the running total of this many stays in the processor's cache
 
 
 def reduce_traces(traces: pa.Table, positions: Sequence[float], window: int = WINDOW) -> pa.Table:
     """Always the same columns, so that batches stack. The features are one struct, null without tokens."""
     columns = {
-        name: traces[name] if name in traces.column_names else pa.nulls(len(traces), SCHEMA.field(name).type)
-        for name in (*KEY, *KEPT)
+        name: traces[name].cast(kind) if name in traces.column_names else pa.nulls(len(traces), kind)
+        for name, kind in TYPES.items()
     }
     columns["question"] = columns["question"].dictionary_encode()  # a long text, the same in every sample
     if "token_confidence" in traces.column_names and traces["token_confidence"].null_count < len(traces):

@@ -18,6 +18,8 @@ ROUND_TRIALS = 8
 
 
 class GridSearch:
+    name = "grid"
+
     def __init__(self, cells: np.ndarray) -> None:
         self.grid = cells
         self.positions: list[float] = np.unique(cells[:, 2]).tolist()
@@ -38,6 +40,8 @@ class GridSearch:
 
 class OptunaSearch:
     """Seeded, and told whole rounds in a fixed order, so that a resumed search proposes the same again."""
+
+    name = "optuna"
 
     def __init__(
         self,

@@ -6,16 +6,19 @@ names, reports each to `finish`, and aborts what is still running once the rule 
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
-from functools import cache
-from itertools import filterfalse, islice
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from calib.engines.protocol import Floor
+from calib.engines.registry import Ability
 from calib.voting.features import WINDOW
 
 CONSENSUS = 0.95
+KEEP_PCT = 90
 WARM_UP = 16
 LANES = 8
 
@@ -23,13 +26,17 @@ LANES = 8
 class FixedBudget:
     """Draws the whole budget. The other rules stop sooner."""
 
-    aborts = False  # whether traces can still be running when it is done
+    options: ClassVar[tuple[str, ...]] = ()  # those of `RuleOptions` that it takes
+    ability: ClassVar[Ability | None] = None  # what it needs of an engine
+    feature: ClassVar[str | None] = None  # what it needs of a trace
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.taken = 0
         self.started: set[int] = set()
         self.finished: dict[int, tuple[Hashable | None, float]] = {}
+        # Gives equal answers one key, as `AnswerGroups.add` does. It sees them in the order of counting.
+        self.group: Callable[[Any], Hashable | None] = _as_it_is
         self.votes: dict[Hashable, float] = defaultdict(float)
         self.floor: Floor | None = None  # where the next traces are to be ended early
         self.needed = min(budget, self._shortfall())  # further samples before the rule could stop
@@ -53,17 +60,18 @@ class FixedBudget:
         self.started.add(sample)
         self.finished[sample] = answer, lowest
         while self.needed and self.taken in self.finished:
-            self.add(*self.finished.pop(self.taken))
+            answer, lowest = self.finished.pop(self.taken)
+            self.add(self.group(answer), lowest)
 
-    def add(self, answer: Hashable | None, lowest: float = math.nan) -> None:
-        """Count the next trace, given its lowest window. None or "" is no answer.
+    def add(self, key: Hashable | None, lowest: float = math.nan) -> None:
+        """Count the next trace, given its answer's key and its lowest window. None or "" is no answer.
 
-        Equal answers must compare equal. Once the rule is done, further traces change nothing.
+        Once the rule is done, further traces change nothing.
         """
         if self.needed:
             self.taken += 1
-            if answer is not None and answer != "":
-                self._count(answer, lowest)
+            if key is not None and key != "":
+                self._count(key, lowest)
             self.needed = min(self.budget - self.taken, self._shortfall())
 
     def _count(self, answer: Hashable, lowest: float) -> None:
@@ -76,33 +84,48 @@ class FixedBudget:
 class Adaptive(FixedBudget):
     """Adaptive consistency (arXiv 2305.11860): stop once the leader very likely beats the runner-up."""
 
+    options: ClassVar[tuple[str, ...]] = ("consensus",)
+
     def __init__(self, budget: int, consensus: float = CONSENSUS) -> None:
         self.consensus = consensus
+        self.first = self.second = 0  # the two largest counts
         super().__init__(budget)
 
+    def _count(self, answer: Hashable, lowest: float) -> None:
+        self.votes[answer] += 1
+        if (count := self.votes[answer]) > self.first:
+            self.first += 1
+        elif count > self.second:
+            self.second += 1
+
     def _shortfall(self) -> int:
-        *_, second, first = sorted([0, 0, *self.votes.values()])
-        return max(0, _votes_to_beat(int(second), self.consensus) - int(first))
+        return max(0, _votes_to_beat(self.second, self.consensus) - self.first)
 
 
 class Race(Adaptive):
     """Adaptive consistency's test on answers in finishing order, with `lanes` traces always running."""
 
-    aborts = True
+    options = ("lanes", "consensus")
+    ability = Ability.ABORTS
 
     def __init__(self, budget: int, consensus: float = CONSENSUS, lanes: int = LANES) -> None:
         self.lanes = lanes
+        self.next_sample = 0
         super().__init__(budget, consensus)
 
     def start(self) -> list[int]:
-        wanted = 0 if self.done else min(self.budget, self.taken + self.lanes) - len(self.started)
-        new = list(islice(filterfalse(self.started.__contains__, range(self.budget)), max(0, wanted)))
-        self.started.update(new)
+        new = []
+        while self.needed and len(self.started) < min(self.budget, self.taken + self.lanes):
+            if self.next_sample not in self.started:
+                self.started.add(self.next_sample)
+                new.append(self.next_sample)
+            self.next_sample += 1
         return new
 
     def finish(self, sample: int, answer: Hashable | None, lowest: float = math.nan) -> None:
         self.started.add(sample)
-        self.add(answer)
+        if self.needed:
+            self.add(self.group(answer))
 
 
 class DeepConf(FixedBudget):
@@ -112,10 +135,14 @@ class DeepConf(FixedBudget):
     window as its weight, if that reaches the bar.
     """
 
+    options = ("keep_pct", "consensus", "warm_up", "window")
+    ability = Ability.ENDS_ON_FLOOR
+    feature = "lowest"
+
     def __init__(
         self,
         budget: int,
-        keep_pct: float = 90,
+        keep_pct: float = KEEP_PCT,
         consensus: float = CONSENSUS,
         warm_up: int = WARM_UP,
         window: int = WINDOW,
@@ -149,6 +176,46 @@ class DeepConf(FixedBudget):
             return 0
         # Weights have no ceiling, so this holds unless traces weigh twice the heaviest so far.
         return math.ceil(missing / ((1 - self.consensus) * 2 * self.heaviest))
+
+
+RULES: dict[str, type[FixedBudget]] = {
+    "majority": FixedBudget,
+    "adaptive": Adaptive,
+    "race": Race,
+    "deepconf": DeepConf,
+}
+
+
+@dataclass(frozen=True)
+class RuleOptions:
+    """A rule, by `generate`'s settings of the same names."""
+
+    stop: str = "majority"
+    consensus: float = CONSENSUS
+    lanes: int = LANES
+    keep_pct: float = KEEP_PCT
+    warm_up: int = WARM_UP
+    window: int = WINDOW
+
+    @property
+    def kind(self) -> type[FixedBudget]:
+        return RULES[self.stop]
+
+    @property
+    def arguments(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in self.kind.options}
+
+    def maker(self) -> Callable[[int], FixedBudget]:
+        """From a budget to a fresh rule."""
+        return partial(self.kind, **self.arguments)
+
+    def flags(self, budget: int) -> str:
+        settings = {"samples": budget} | ({"stop": self.stop, **self.arguments} if self.arguments else {})
+        return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+
+
+def _as_it_is(answer: Hashable | None) -> Hashable | None:
+    return answer
 
 
 @cache

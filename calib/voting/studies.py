@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from calib.metrics.intervals import Interval, mean_interval
+from calib.metrics.intervals import known_interval
 from calib.metrics.significance import compare_unpaired
-from calib.voting.poll import Poll, known_mean
 from calib.voting.rules import Cdg, methods_for, score, vote
+from calib.voting.sample_set import SampleSet, known_mean
 
 ABLATED_POSITIONS = (5.0, 10.0, 15.0, 20.0, 25.0, 30.0)
 HISTOGRAM_BINS = 30
@@ -19,36 +19,38 @@ def doubling_budgets(most: int) -> list[int]:
     return [2**power for power in range(3 if most >= 64 else 0, (most - 1).bit_length())] + [most]
 
 
-def scaling(poll: Poll, cdg: Cdg, budgets: Sequence[int], repeats: int, seed: int) -> dict[str, np.ndarray]:
+def scaling(
+    sample_set: SampleSet, cdg: Cdg, budgets: Sequence[int], repeats: int, seed: int
+) -> dict[str, np.ndarray]:
     """Each method's verdicts on random subsets of the traces: [budget, repeat, question].
 
     All methods see the same subsets. A question with fewer traces than the budget uses them all.
     """
     rng = np.random.default_rng(seed)
-    ranks = [poll.shuffled(rng) - poll.starts[poll.question] for _ in range(repeats)]
+    ranks = [sample_set.shuffled(rng) - sample_set.starts[sample_set.question] for _ in range(repeats)]
     verdicts = {}
-    for method in methods_for(poll):
-        verdicts[method] = np.empty((len(budgets), repeats, len(poll.question_ids)))
+    for method in methods_for(sample_set):
+        verdicts[method] = np.empty((len(budgets), repeats, len(sample_set.question_ids)))
         for row, budget in enumerate(budgets):
-            subsets = ranks if budget < poll.sizes.max() else ranks[:1]
-            verdicts[method][row] = [vote(poll, method, cdg, rank < budget).correct for rank in subsets]
+            subsets = ranks if budget < sample_set.sizes.max() else ranks[:1]
+            verdicts[method][row] = [vote(sample_set, method, cdg, rank < budget).correct for rank in subsets]
     return verdicts
 
 
-def position_ablation(poll: Poll, cdg: Cdg) -> dict[str, list[float]]:
-    votes = [vote(poll, "cdg", cdg._replace(position_pct=position)) for position in ABLATED_POSITIONS]
+def position_ablation(sample_set: SampleSet, cdg: Cdg) -> dict[str, list[float]]:
+    votes = [vote(sample_set, "cdg", cdg._replace(position_pct=position)) for position in ABLATED_POSITIONS]
     return {
         "position_pct": list(ABLATED_POSITIONS),
         "accuracy": [float(known_mean(one.correct)) for one in votes],
     }
 
 
-def gain_test(poll: Poll, cdg: Cdg) -> dict[str, Any]:
+def gain_test(sample_set: SampleSet, cdg: Cdg) -> dict[str, Any]:
     """Does confidence rise more in right traces than in wrong ones?"""
-    gain = poll.gain(cdg.position_pct)
-    right, wrong = _sides(poll)
+    gain = sample_set.gain(cdg.position_pct)
+    right, wrong = _sides(sample_set)
     # The paper's tests pool traces, so easy questions against hard ones count too. A vote cannot use that.
-    within = poll.mean_by_question(np.where(right, gain, np.nan)) - poll.mean_by_question(
+    within = sample_set.mean_by_question(np.where(right, gain, np.nan)) - sample_set.mean_by_question(
         np.where(wrong, gain, np.nan)
     )
     return {
@@ -61,16 +63,16 @@ def gain_test(poll: Poll, cdg: Cdg) -> dict[str, Any]:
     }
 
 
-def profiles(polls: Sequence[Poll], cdg: Cdg) -> dict[str, Any]:
-    """Right against wrong, over these polls: the confidence curve, and histograms as shares."""
+def profiles(weighted_sets: Sequence[tuple[SampleSet, Cdg]]) -> dict[str, Any]:
+    """Right against wrong, over these sample sets: the confidence curve, and histograms as shares."""
     samples: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-    for poll in polls:
-        right, wrong = _sides(poll)
-        features = {name: poll.features[name] for name in ("curve", "mean", "tail")}
-        for name, values in (features | {"gain": poll.gain(cdg.position_pct)}).items():
+    for sample_set, cdg in weighted_sets:
+        right, wrong = _sides(sample_set)
+        features = {name: sample_set.features[name] for name in ("curve", "mean", "tail")}
+        for name, values in (features | {"gain": sample_set.gain(cdg.position_pct)}).items():
             samples.setdefault(name, []).append((values[right], values[wrong]))
-        tally, scores = score(poll, "cdg", cdg)
-        verdict = poll.verdict[tally.candidates]
+        tally, scores = score(sample_set, "cdg", cdg)
+        verdict = sample_set.verdict[tally.candidates]
         samples.setdefault("score", []).append((scores[verdict == 1], scores[verdict == 0]))
     pooled = {
         name: [np.concatenate(side) for side in zip(*pairs, strict=True)] for name, pairs in samples.items()
@@ -82,15 +84,9 @@ def profiles(polls: Sequence[Poll], cdg: Cdg) -> dict[str, Any]:
     }
 
 
-def known_interval(values: np.ndarray) -> Interval | None:
-    """The mean over questions of what is not NaN, with its interval."""
-    known = values[~np.isnan(values)]
-    return mean_interval(known) if known.size else None
-
-
-def _sides(poll: Poll) -> tuple[np.ndarray, np.ndarray]:
-    voting = (poll.candidate >= 0) & (poll.features["length"] > 0)
-    return voting & (poll.correct == 1), voting & (poll.correct == 0)
+def _sides(sample_set: SampleSet) -> tuple[np.ndarray, np.ndarray]:
+    voting = (sample_set.candidate >= 0) & (sample_set.features["length"] > 0)
+    return voting & (sample_set.correct == 1), voting & (sample_set.correct == 0)
 
 
 def _histogram(right: np.ndarray, wrong: np.ndarray) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rayjobs.settings.polls import Alpha, Beta, PollSettings, Position
+from rayjobs.settings.sample_sets import Alpha, Beta, Position, SampleSetSettings
 
 MOST_CELLS = 250_000
 MOST_POSITIONS = 200
@@ -14,7 +14,7 @@ NUMBER = r"\s*(-?\d{1,9}(?:\.\d{1,9})?)\s*"
 RANGE = re.compile(rf"{NUMBER}\.\.{NUMBER}(?:/{NUMBER})?")
 
 
-class SweepSettings(PollSettings):
+class SweepSettings(SampleSetSettings):
     alphas: list[Alpha] = Field(
         [0.5, 1], min_length=1, description="Exponents on the count. 0..2/0.1 is a range with its step."
     )

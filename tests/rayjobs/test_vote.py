@@ -57,13 +57,12 @@ def tensorboard_parameters(folder):
 def test_winners_and_cells_equal_those_of_the_authors_programs(cli, data, ray_session, tmp_path):
     expected = json.loads((data / "voting" / "smollm2_traces.expected.json").read_text())
     for job in ("vote", "sweep"):
-        assert (
-            cli(job, data / "voting" / "smollm2_traces", "--exact-answers", "--out", tmp_path / job).status
-            == 0
-        )
+        flags = ("--exact-answers", "--preset", "deepseek8b", "--out", tmp_path / job)
+        assert cli(job, data / "voting" / "smollm2_traces", *flags).status == 0
     winners = {}
     for row in rows(tmp_path / "vote" / "votes.parquet"):
-        winners.setdefault(row["question_id"], {})[row["method"]] = row["answer"]
+        if row["method"] != "length_weighted":
+            winners.setdefault(row["question_id"], {})[row["method"]] = row["answer"]
     assert winners == expected["winners"]
     assert summary(tmp_path / "vote")["groups"][0]["accuracy"].items() >= expected["accuracy"].items()
     cells = [
@@ -104,11 +103,15 @@ def test_a_sweep_resumes_and_hands_its_best_cell_to_vote(cli, ray_session, trace
         0,
         pytest.approx(0.4),
     )
-    assert set(first["stopping"]) == {"majority", "adaptive", "deepconf_keep90", "deepconf_keep10"}
+    assert set(first["stopping"]) == {"majority", "adaptive", "race", "deepconf_keep90", "deepconf_keep10"}
     kinds = {file.name.partition("_")[0] for file in vote.glob("figures/*.pdf")}
-    assert kinds == {"stopping", "scaling", "position", "curve", "mean", "tail", "gain", "score"}
+    assert kinds == {"stopping", "latency", "scaling", "position", "curve", "mean", "tail", "gain", "score"}
     for table in ("accuracy", "scaling", "positions", "gain_tests", "method_tests"):
         assert {file.suffix for file in vote.glob(f"tables/{table}.*")} == {".csv", ".tex"}
+
+    assert summary(vote)["recommended"]["method"] == "cdg"
+    assert cli("evaluate", vote, "--out", tmp_path / "evaluate").status == 0
+    assert [(row["correct"], row["confidence"]) for row in rows(vote / "traces")] == [(True, 0.4)] * 12
 
 
 @pytest.mark.parametrize(
@@ -156,6 +159,8 @@ def test_a_small_file_without_gold_or_tokens_gets_answers_and_starts_no_ray(tmp_
         (("sweep", "--betas", "5..1"), "5..1"),
         (("vote", "--position-pct", 0), "position"),
         (("vote", "--preset", "qwq"), "qwq32b"),
+        (("vote", "--max-loss", 1), "several samples"),
+        (("vote", "--grader", "judge"), "calib grade"),
         (("vote", "--sweep", "nowhere"), "not a finished sweep"),
     ],
 )

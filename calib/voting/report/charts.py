@@ -12,26 +12,47 @@ HISTOGRAMS = {
     "gain": "Confidence gain",
     "score": "CDG score of an answer",
 }
+SHOWN_LANES = (4, 8, 16)
+COSTS = {"samples": "Samples a question", "tokens": "Tokens a question", "latency": "Latency, in tokens"}
 
 
 def stopping_charts(groups: list[Results]) -> list[Chart]:
     charts = []
     for group in groups:
         curves = group["stopping_curves"]
-        cost = "tokens" if all(all(curve["tokens"]) for curve in curves.values()) else "samples"
-        charts.append(
-            Chart(
-                f"stopping_{group['name']}",
-                f"Accuracy against {cost}: {group['name']}",
-                f"{cost.capitalize()} a question",
-                "Accuracy",
-                [Series(rule, curve[cost], curve["accuracy"]) for rule, curve in curves.items()],
-                f"A point for each budget, up to {curves['majority']['budgets'][-1]} samples.",
-                log_x=True,
-                pdf=True,
-            )
-        )
+        has_tokens = all(all(curve["tokens"]) for curve in curves.values())
+        names = {"stopping": "tokens", "latency": "latency"} if has_tokens else {"stopping": "samples"}
+        caption = f"A point for each budget, up to {curves['majority']['budgets'][-1]} samples."
+        charts += [
+            _cost_chart(f"{name}_{group['name']}", group["name"], cost, curves, caption)
+            for name, cost in names.items()
+        ]
     return charts
+
+
+def cheapest_charts(cheapest: Results) -> list[Chart]:
+    lines: dict[str, list[Results]] = {}
+    for one in cheapest["settings"]:
+        if one.get("lanes") in (None, *SHOWN_LANES, cheapest["chosen"].get("lanes")):
+            lines.setdefault(one["rule"] + (f", {one['lanes']} lanes" if "lanes" in one else ""), []).append(
+                one
+            )
+    lines["chosen"] = [cheapest["chosen"]]
+    curves = {
+        label: {name: [one[name] for one in line] for name in ("accuracy", "tokens", "latency")}
+        for label, line in lines.items()
+    }
+    subject, caption = f"a budget of {cheapest['budget']}", "A point for each consensus."
+    return [_cost_chart(f"cheapest_{cost}", subject, cost, curves, caption) for cost in ("tokens", "latency")]
+
+
+def _cost_chart(name: str, subject: str, cost: str, curves: dict[str, Results], caption: str) -> Chart:
+    series = [
+        Series(label, curve[cost], curve["accuracy"], "line" if len(curve[cost]) > 1 else "points")
+        for label, curve in curves.items()
+    ]
+    title = f"Accuracy against {cost}: {subject}"
+    return Chart(name, title, COSTS[cost], "Accuracy", series, caption, log_x=True, pdf=True)
 
 
 def scaling_charts(groups: list[Results]) -> list[Chart]:

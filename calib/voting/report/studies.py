@@ -78,6 +78,7 @@ def significance_tables(groups: list[Results]) -> list[Table]:
             "Over",
             "Win/tie/loss",
             "Difference",
+            "Sign-flip p",
             "Wilcoxon p",
             "Paired t p",
             "Cohen's d",
@@ -88,6 +89,7 @@ def significance_tables(groups: list[Results]) -> list[Table]:
                 *(test[key] for key in ("method", "against", "over")),
                 "{wins}/{ties}/{losses}".format(**test),
                 test["difference"],
+                _p_value(test["sign_flip_p"]),
                 _p_value(test["wilcoxon_p"]),
                 _p_value(test["paired_t_p"]),
                 test["cohens_d"],
@@ -96,7 +98,8 @@ def significance_tables(groups: list[Results]) -> list[Table]:
             for test in group["tests"]
         ],
         "Two-sided, with one pair a question. Over all budgets, a question's value is its mean over the "
-        "scaling study's subsets.",
+        "scaling study's subsets. The report's intervals go with the sign-flip test. The others are the "
+        "paper's, and the t test is too sure where few questions differ.",
         export=True,
         folded=True,
     )

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
-from calib.voting.report.section import difference, is_clear
+from calib.voting.report.finding import difference
 
 Results = dict[str, Any]
 
@@ -39,18 +39,18 @@ def sweep_section(summary: Results, tables: Sequence[pa.Table]) -> Section:
 
 def _finding(summary: Results) -> str:
     models = summary["models"]
-    results = [(model["held_out_minus_majority"], model["held_out_test"]) for model in models]
-    wins = sum(gain[0] > 0 and is_clear(gain, test) for gain, test in results if gain)
+    gains = [model["held_out_minus_majority"] for model in models]
+    wins = sum(gain[1] > 0 for gain in gains if gain)
     advice = " To vote with it, pass this folder to `calib vote --sweep`." * bool(wins)
     if len(models) > 1:
         return f"Held out, tuned CDG clearly beats majority for {wins} of {len(models)} models.{advice}"
-    (model,), ((gain, test),) = models, results
+    (model,), (gain,) = models, gains
     cell = "alpha {alpha:g}, beta {beta:g}, position {position_pct:g}%".format(**model["best"])
     best, held_out = (_percent(model[f"{kind}_accuracy"]) for kind in ("best", "held_out"))
     text = f"The best of {summary['cells']:,} cells is {cell}, with {best} on the questions that chose it."
     if gain is None:
         return f"{text} There are too few graded questions to hold any out."
-    return f"{text} Held out, tuning gets {held_out}: {difference(gain, test)}.{advice}"
+    return f"{text} Held out, tuning gets {held_out}: {difference(gain)}.{advice}"
 
 
 def _percent(accuracy: float | None) -> str:

@@ -21,6 +21,7 @@ def features(c, position):
     windows = sorted((total[i + width] - total[i]) / width for i in range(len(c) - width + 1))
     return {
         "length": len(c),
+        "brevity": 1 / len(c),
         "mean": fmean(c),
         "gain": fmean(c[-k:]) - fmean(c[:k]),
         "tail": fmean(c[-2048:]),
@@ -31,7 +32,7 @@ def features(c, position):
 
 def winner(traces, method, cdg):
     traces = [t for t in traces if t["answer"] and (method != "cdg" or t["length"] >= 10)]
-    name = method.removeprefix("top10_").removesuffix("_weighted")
+    name = method.removeprefix("top10_").removesuffix("_weighted").replace("length", "brevity")
     if traces and method.startswith("top10"):
         bar = np.percentile([t[name] for t in traces], 90)
         traces = [t for t in traces if t[name] >= bar]
@@ -42,7 +43,7 @@ def winner(traces, method, cdg):
             return len(own) ** cdg.alpha * fmean(t["mean"] + cdg.beta * t["gain"] for t in own)
         return len(own) if method == "majority" else sum(t[name] for t in own)
 
-    return max(dict.fromkeys(t["answer"] for t in traces), key=lambda a: round(score(a), 9), default=None)
+    return max(dict.fromkeys(t["answer"] for t in traces), key=lambda a: round(score(a), 11), default=None)
 
 
 def confidences(length, seed):
@@ -69,11 +70,11 @@ CELLS = st.builds(
 
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(INPUTS, CELLS, st.integers(0, 9))
-def test_features_winners_and_cells_follow_the_definitions(polls_of, rows, cdg, seed):
-    (poll,) = polls_of(rows, POSITIONS)
-    rows = sorted(rows, key=lambda row: poll.question_ids.index(row["question_id"]))
+def test_features_winners_and_cells_follow_the_definitions(sets_of, rows, cdg, seed):
+    (sample_set,) = sets_of(rows, POSITIONS)
+    rows = sorted(rows, key=lambda row: sample_set.question_ids.index(row["question_id"]))
     rows = [row | features(row["token_confidence"], cdg.position_pct) for row in rows]
-    for name, values in (poll.features | {"gain": poll.gain(cdg.position_pct)}).items():
+    for name, values in (sample_set.features | {"gain": sample_set.gain(cdg.position_pct)}).items():
         if name in rows[0]:
             assert values == pytest.approx([row[name] for row in rows], abs=1e-9)
 
@@ -81,45 +82,46 @@ def test_features_winners_and_cells_follow_the_definitions(polls_of, rows, cdg, 
         kept = [row for row, keep in zip(rows, among, strict=True) if keep]
         for method in METHODS:
             wanted = [
-                winner([r for r in kept if r["question_id"] == q], method, cdg) for q in poll.question_ids
+                winner([r for r in kept if r["question_id"] == q], method, cdg)
+                for q in sample_set.question_ids
             ]
-            result = vote(poll, method, cdg, among)
-            assert [[*poll.answers, None][candidate] for candidate in result.winner] == wanted, method
+            result = vote(sample_set, method, cdg, among)
+            assert [[*sample_set.answers, None][candidate] for candidate in result.winner] == wanted, method
             assert result.correct.tolist() == [answer == "1" for answer in wanted]
 
     cells = grid([0, cdg.alpha], [cdg.beta, 7], POSITIONS)
-    swept = Sums(poll, np.zeros(len(poll.question_ids), int)).verdicts(cells)
-    assert swept.tolist() == [vote(poll, "cdg", Cdg(*cell)).correct.tolist() for cell in cells]
+    swept = Sums(sample_set, np.zeros(len(sample_set.question_ids), int)).verdicts(cells)
+    assert swept.tolist() == [vote(sample_set, "cdg", Cdg(*cell)).correct.tolist() for cell in cells]
 
 
-def test_the_least_negative_score_wins(polls_of):
+def test_the_least_negative_score_wins(sets_of):
     rows = [
         {"answer": "2", "token_confidence": [9] * 5 + [3] * 5},
         {"answer": "1", "token_confidence": [9] * 5 + [7] * 5},
     ]
-    result = vote(polls_of(rows)[0], "cdg")
+    result = vote(sets_of(rows)[0], "cdg")
     assert result.correct.tolist() == [1]
     assert np.isnan(result.share).all()
 
 
-def test_a_question_without_answers_is_wrong_and_one_without_gold_is_neither(polls_of):
+def test_a_question_without_answers_is_wrong_and_one_without_gold_is_neither(sets_of):
     rows = [{"answer": answer} for answer in ("1", "1", "2", "")]
-    (poll,) = polls_of(
+    (sample_set,) = sets_of(
         [*rows, {"question_id": "blank"}, {"question_id": "open", "answer": "5", "gold": None}]
     )
-    assert methods_for(poll) == ["majority"]
-    np.testing.assert_equal(vote(poll, "majority").correct, [1, 0, np.nan])
-    np.testing.assert_equal(vote(poll, "majority").share, [2 / 3, np.nan, 1])
-    np.testing.assert_equal(pass_at_1(poll), [0.5, 0, np.nan])
+    assert methods_for(sample_set) == ["majority"]
+    np.testing.assert_equal(vote(sample_set, "majority").correct, [1, 0, np.nan])
+    np.testing.assert_equal(vote(sample_set, "majority").share, [2 / 3, np.nan, 1])
+    np.testing.assert_equal(pass_at_1(sample_set), [0.5, 0, np.nan])
 
 
 @pytest.mark.parametrize("broken", [None, [], [5, float("nan")], [float("inf")] * 20])
-def test_missing_confidences_spoil_no_other_trace_and_never_count_as_wrong(polls_of, broken):
+def test_missing_confidences_spoil_no_other_trace_and_never_count_as_wrong(sets_of, broken):
     rows = [
         {"question_id": "a", "token_confidence": broken},
         {"question_id": "b", "token_confidence": [4] * 20},
     ]
-    (poll,) = polls_of([row | {"answer": "1"} for row in rows])
-    np.testing.assert_equal(poll.features["mean"], [np.nan, 4])
-    np.testing.assert_equal(vote(poll, "cdg").correct, [np.nan, 1])
-    np.testing.assert_equal(vote(poll, "majority").correct, [1, 1])
+    (sample_set,) = sets_of([row | {"answer": "1"} for row in rows])
+    np.testing.assert_equal(sample_set.features["mean"], [np.nan, 4])
+    np.testing.assert_equal(vote(sample_set, "cdg").correct, [np.nan, 1])
+    np.testing.assert_equal(vote(sample_set, "majority").correct, [1, 1])

@@ -1,16 +1,12 @@
 import copy
-from functools import partial
 
 import numpy as np
 import pytest
 from scipy.special import betainc
 
-from calib.voting.analysis import Plan, analyse
 from calib.voting.features import DESCENT_STEPS, lowest_window
-from calib.voting.reading import read_polls
-from calib.voting.replay import replay
-from calib.voting.stopping import Adaptive, DeepConf
-from calib.voting.weights import Weights
+from calib.voting.replay import Replayer
+from calib.voting.stopping import Adaptive, DeepConf, RuleOptions
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -53,7 +49,7 @@ def test_deepconf_warms_up_until_a_trace_answers_and_keeps_to_its_budget():
 
 
 @pytest.mark.parametrize("keep", [10, 90])
-def test_replay_agrees_with_a_token_by_token_run(polls_of, keep):
+def test_replay_agrees_with_a_token_by_token_run(sets_of, keep):
     rng, window = np.random.default_rng(keep), 16
     rows = [
         {
@@ -64,13 +60,13 @@ def test_replay_agrees_with_a_token_by_token_run(polls_of, keep):
         for q in range(8)
         for _ in range(30)
     ]
-    (poll,) = polls_of(rows, window=window)
-    make_rule = partial(DeepConf, keep_pct=keep, warm_up=12, window=window)
-    replayed = replay(poll, make_rule, [20, 30], [np.arange(len(rows))])
+    (sample_set,) = sets_of(rows, window=window)
+    options = RuleOptions("deepconf", keep_pct=keep, warm_up=12, window=window)
+    replayed = Replayer(sample_set).replay(options, [20, 30])
     ended = 0
     for index, budget in enumerate(replayed.budgets):
         for q in range(8):
-            rule, tokens = make_rule(budget), 0
+            rule, tokens = options.maker()(budget), 0
             while not rule.done:
                 row = rows[30 * q + rule.taken]
                 values, answer = row["token_confidence"], row["answer"]
@@ -87,8 +83,17 @@ def test_replay_agrees_with_a_token_by_token_run(polls_of, keep):
     assert ended
 
 
-def test_adaptive_stopping_on_aime_saves_tokens_and_keeps_accuracy(data):
-    polls = read_polls([str(data / "voting" / "aime2024_answers.parquet")])
-    adaptive = analyse(polls, Weights(), Plan(budget=64))[0]["overall"]["stopping"]["adaptive"]
-    assert adaptive["token_share"] <= 1 / 3.5
-    assert adaptive["minus_majority"].value >= -0.005
+def test_a_race_counts_in_finishing_order_and_pays_for_what_it_aborts(sets_of):
+    traces = [("2", 100), ("1", 10), ("2", 50), ("1", 15), ("1", 20), ("2", 40), ("2", 5)]
+    (sample_set,) = sets_of([{"answer": answer, "num_tokens": tokens} for answer, tokens in traces])
+    race = Replayer(sample_set).replay(RuleOptions("race", consensus=0.9, lanes=3), [2, 4, 7])
+    # The second lane alone finishes three right answers, at ticks 10, 25 and 45.
+    found = np.array([race.correct, race.samples, race.tokens, race.latency])[..., 0, 0].T
+    assert found.tolist() == [[1, 2, 110, 100], [1, 4, 175, 100], [1, 5, 135, 45]]
+
+
+def test_adaptive_waits_for_a_wave_before_it_starts_what_that_shows_to_be_needed(sets_of):
+    traces = [("1", 10), ("2", 30), ("1", 20), *[("1", 5)] * 9]
+    (sample_set,) = sets_of([{"answer": answer, "num_tokens": tokens} for answer, tokens in traces])
+    adaptive = Replayer(sample_set).replay(RuleOptions("adaptive"), [12])
+    assert (adaptive.samples.item(), adaptive.tokens.item(), adaptive.latency.item()) == (7, 80, 35)

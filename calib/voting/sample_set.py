@@ -1,6 +1,7 @@
 """One model's traces on one data set, as the arrays that every rule and study works on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from calib.voting.features import Features
 
 
 @dataclass
-class Poll:
+class SampleSet:
     """Traces lie question by question, in sample order. A candidate is one answer to one question.
 
     Verdicts are 1, 0, or NaN where there is none.
@@ -17,25 +18,25 @@ class Poll:
 
     model: str
     dataset: str
-    scorer: str | None  # set only where it tells two polls apart
+    scorer: str | None  # set only where it tells two sample_sets apart
     question_ids: list[str]
     question_texts: list[str | None]
+    golds: list[list[str] | None]
     question: np.ndarray  # [trace]
     candidate: np.ndarray  # [trace], -1 for no answer
     correct: np.ndarray  # [trace]
     tokens: np.ndarray  # [trace], NaN if unknown
-    features: Features  # empty without token confidences; with `confidence` where any is stated
+    features: Features  # those that any trace has: of its tokens, `confidence`, and `brevity` (1 / tokens)
     positions: list[float]  # of the columns of features["gain"]
     window: int
     answers: list[str]  # [candidate], as first written
     verdict: np.ndarray  # [candidate]
     labelled: np.ndarray  # [question]: it has gold, or a graded trace
-    failed: int = 0  # rows left out because they were never generated
-    ended_early: int = 0
+    row_counts: dict[str, int] = field(default_factory=dict)  # of traces that were cut short or left out
 
     @property
     def system(self) -> str:
-        """What answered: polls with the same one share their CDG weights."""
+        """What answered: sample sets with the same one share their CDG weights."""
         return f"{self.model} ({self.scorer})" if self.scorer else self.model
 
     @property
@@ -75,6 +76,23 @@ class Poll:
             able = answered & ~np.isnan(self.features[feature])
             judged = judged & ((self.by_question(able) > 0) | (self.by_question(answered) == 0))
         return np.where(judged, 0.0, np.nan)
+
+
+def pool(sample_sets: Sequence[SampleSet], values: Sequence[np.ndarray]) -> np.ndarray:
+    """Each set's [..., question] values as one such array, with each question once.
+
+    Several models' answers to one question are not independent, so they are averaged.
+    """
+    numbers: dict[tuple[str, str], int] = {}
+    places = [
+        [numbers.setdefault((sample_set.dataset, name), len(numbers)) for name in sample_set.question_ids]
+        for sample_set in sample_sets
+    ]
+    sums, counts = np.zeros((2, *values[0].shape[:-1], len(numbers)))
+    for place, own in zip(map(np.array, places), values, strict=True):
+        sums[..., place] += np.nan_to_num(own)
+        counts[..., place] += ~np.isnan(own)
+    return ratio(sums, counts)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
