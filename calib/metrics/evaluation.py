@@ -1,6 +1,5 @@
 """Everything that `evaluate` measures, as the plain values of summary.json."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -11,12 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.metrics.calibration import HEADLINE, auprc, bin_index, headline, reliability
+from calib.metrics.calibration import HEADLINE, Floats, auprc, bin_index, headline, reliability
 from calib.metrics.groups import Group
-from calib.metrics.intervals import differences, estimate_metrics, metric_intervals
+from calib.metrics.intervals import differences, estimate_metrics, mean_interval, summarised
 from calib.metrics.recalibration import out_of_fold
-from calib.metrics.selective import answers_needed, aurc, guaranteed_threshold, risk_coverage
+from calib.metrics.selective import (
+    aurc,
+    one_per_question,
+    prediction_rejection_ratio,
+    risk_coverage,
+    threshold_summary,
+)
+from calib.metrics.trends import trends
 from calib.traces.cells import READOUTS
+from calib.traces.scorers import wording_of
 
 CURVE_POINTS = 200
 
@@ -40,6 +47,20 @@ def evaluate(
         "groups": measured,
         "comparisons": [comparison for comparison in compared if comparison],
         "means": _means_over_datasets(measured),
+        "trends": trends(groups),
+    }
+
+
+def curves(confidence: Floats, correct: np.ndarray, bins: int) -> Summary:
+    """What the figures are drawn from."""
+    curve = risk_coverage(confidence, correct)
+    shown = np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, CURVE_POINTS + 1)[1:]))
+    return {
+        "reliability": {
+            **reliability(confidence, correct, bins)._asdict(),
+            "right": np.bincount(bin_index(confidence, bins)[correct], minlength=bins),
+        },
+        "risk_coverage": {name: values[shown] for name, values in curve._asdict().items()},
     }
 
 
@@ -64,8 +85,7 @@ def _pairs(family: list[Group], *, by_wording: bool) -> list[tuple[Group, Group]
     """Each against the first of its wording, or against the first of all if it alone has that wording."""
     alike = defaultdict(list)
     for group in family:
-        wording = re.search(r", (\w+) text$", group.keys["scorer"] or "")
-        alike[wording[1] if wording and by_wording else None].append(group)
+        alike[wording_of(group.rows) if by_wording else None].append(group)
     pairs = []
     for first, *others in alike.values():
         if others:
@@ -97,26 +117,19 @@ def _measure(group: Group, bins: int, risk: float, delta: float, seed: int) -> S
     if not usable.num_rows:
         return counts
     p, y, questions = _arrays(usable)
-    intervals = metric_intervals(p, y, questions, bins=bins, seed=seed)
-    curve = risk_coverage(p, y)
-    shown = np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, CURVE_POINTS + 1)[1:]))
     recalibrated = out_of_fold(p, y, questions, seed)
     return counts | {
-        **{name: interval and interval.value for name, interval in intervals.items()},
-        "intervals": {name: interval and interval[1:] for name, interval in intervals.items()},
+        **summarised(estimate_metrics(p, y, questions, bins=bins, seed=seed)),
         "mean_confidence": float(p.mean()),
         "auprc_right": auprc(p, y),
         "auprc_wrong": auprc(p, y, of_wrong=True),
         "aurc": aurc(p, y),
+        "prr": prediction_rejection_ratio(p, y),
         "level_mass": pc.mean(rows["level_mass"]).as_py() if "level_mass" in rows.column_names else None,
         "readouts": _readouts(group, bins),
         "recalibrated": {name: headline(fitted, y, bins) for name, fitted in recalibrated.items()},
         "threshold": _threshold(group, usable, risk, delta, seed),
-        "reliability": {
-            **reliability(p, y, bins)._asdict(),
-            "right": np.bincount(bin_index(p, bins)[y], minlength=bins),
-        },
-        "risk_coverage": {name: values[shown] for name, values in curve._asdict().items()},
+        **curves(p, y, bins),
     }
 
 
@@ -130,24 +143,12 @@ def _readouts(group: Group, bins: int) -> Summary:
 
 
 def _threshold(group: Group, usable: pa.Table, risk: float, delta: float, seed: int) -> Summary:
-    # Answers to one question err together, and the guarantee needs independent ones: draw one each.
-    shuffled = np.random.default_rng(seed).permutation(np.argsort(usable["answer_index"].to_numpy()))
-    p, y, questions = (array[shuffled] for array in _arrays(usable))
-    chosen = np.unique(questions, return_index=True)[1]
-    found, needed = guaranteed_threshold(p[chosen], y[chosen], risk, delta), answers_needed(risk, delta)
-    reason = (
-        f"it takes at least {needed:,} questions, and there are {chosen.size:,}"
-        if chosen.size < needed
-        else "even the most confident answers include too many wrong ones"
-    )
+    p, y, questions = _arrays(usable.sort_by("answer_index"))
+    drawn = one_per_question(questions, seed)
     rows = group.rows
     same = (n for n, c in READOUTS.items() if c in rows.column_names and rows[c].equals(rows["confidence"]))
     return {
-        **(found._asdict() if found else {"threshold": None, "reason": reason}),
-        "risk": risk,
-        "delta": delta,
-        "questions": chosen.size,
-        "questions_needed": needed,
+        **threshold_summary(p[drawn], y[drawn], risk, delta),
         "holds_for": {
             **{
                 name: _distinct(rows, name)
@@ -171,9 +172,21 @@ def _compare(before: Group, after: Group, bins: int, seed: int) -> Summary | Non
         return None
     old, new = (_arrays(rows.take(index)) for rows, index in zip(sides, shared, strict=True))
     changes = differences(*(estimate_metrics(*side, bins=bins, seed=seed) for side in (old, new)))
+    measured = [
+        {"name": group.name, **headline(p, y, bins)} for group, (p, y, _) in ((before, old), (after, new))
+    ]
+    # What is left once both are on scale: a wrong level is mended from a few labels, a poor ranking is not.
+    errors = [
+        (fitted - side[1]) ** 2
+        for side in (old, new)
+        for fitted in out_of_fold(*side, seed, ["platt"]).values()
+    ]
+    changes["brier_recalibrated"] = mean_interval(errors[1] - errors[0], old[2], seed) if errors else None
+    for side, squared in zip(measured, errors or [None, None], strict=True):
+        side["brier_recalibrated"] = None if squared is None else float(squared.mean())
     return {
-        "before": {"name": before.name, **headline(old[0], old[1], bins)},
-        "after": {"name": after.name, **headline(new[0], new[1], bins)},
+        "before": measured[0],
+        "after": measured[1],
         "n": shared[0].size,
         "difference": {name: interval and interval._asdict() for name, interval in changes.items()},
     }

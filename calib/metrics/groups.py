@@ -10,17 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
+from calib.metrics.calibration import Ints
+from calib.metrics.periods import Period, periods_of, split_unit
 from calib.traces.cells import READOUTS, labels
 from calib.traces.files import concat
 from calib.traces.keys import UNKNOWN_MODEL
 from calib.traces.schema import KEY, with_columns
+from calib.traces.scorers import SCORER_KEY, WORDING, name_scorers
 
 MAX_GROUPS = 500
 MISTAKES_SHOWN = 10
 
 TEXT_COLUMNS = ("question", "response", "answer", "gold")
 MEASURED_COLUMNS = ("confidence", "correct", "level_mass", *READOUTS.values())
-LABEL_COLUMNS = ("scorer", "status", "adapter", "answered_by")
+LABEL_COLUMNS = (*SCORER_KEY, WORDING, "status", "answered_by")
 COLUMNS = (*MEASURED_COLUMNS, *LABEL_COLUMNS, *TEXT_COLUMNS)
 
 
@@ -29,6 +32,8 @@ class Group:
     name: str
     keys: dict[str, str | None]  # the grouping columns, the scorer last
     rows: pa.Table  # with `question_index`, and `answer_index`, which scorers of one answer share
+    period: Period | None = None  # if one of the keys is a time
+    apart_from_period: tuple[str | None, ...] = ()
 
     @property
     def family(self) -> tuple[str | None, ...]:
@@ -44,57 +49,75 @@ class Group:
 def split_groups(
     batches: Iterable[pa.Table], group_by: Sequence[str] = ()
 ) -> tuple[list[Group], list[dict[str, Any]]]:
-    """The groups in order of appearance, and the most confident wrong answers.
+    """The groups in order of time or else of appearance, and the most confident wrong answers.
 
     Text is dropped batch by batch, so memory does not depend on the length of the responses.
     """
-    by = [name for name in group_by or KEY[:2] if name != "scorer"] + ["scorer"]
-    light, mistakes = [], []
-    for batch in batches:
-        absent = pa.nulls(batch.num_rows, pa.string())
-        named = {name: labels(batch[name]) if name in batch.column_names else absent for name in by}
-        keys = {f"key_{i}": column for i, column in enumerate(named.values())}
-        batch = with_columns(batch, **keys)
-        mistakes.append(_most_confident_wrong(batch))
-        kept = [*KEY, *MEASURED_COLUMNS, *LABEL_COLUMNS, *keys]
-        light.append(_compact(batch.select([name for name in kept if name in batch.column_names])))
-    table = concat(light).unify_dictionaries()
-    questions = _ranks(table, ["dataset", "question_id"])
-    answers = _ranks(with_columns(table, question_id=questions), ["question_id", "model", "sample"])
-    table = with_columns(table.drop_columns("question_id"), question_index=questions, answer_index=answers)
+    units = dict(map(split_unit, group_by or KEY[:2]))
+    by = [name for name in units if name != "scorer"] + ["scorer"]
+    keys = [f"key_{i}" for i in range(len(by))]
+    table, mistakes = _gather(batches, dict(zip(keys[:-1], by, strict=False)))
+    time, periods = None, {}
+    for key, name in zip(keys, by[:-1] if group_by else (), strict=False):
+        column = table[key].combine_chunks()
+        if found := periods_of(column.dictionary.to_pylist(), name, units[name]):
+            table = with_columns(table, **{key: pa.array(p.label for p in found).take(column.indices)})
+            time, periods = keys.index(key), {period.label: period for period in found}
 
-    numbered = table.select(list(keys)).append_column("row", pa.array(np.arange(table.num_rows)))
-    members = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list"), ("row", "min")])
+    members = table.select([*keys, "row"]).group_by(keys, use_threads=False)
+    members = members.aggregate([("row", "list"), ("row", "min")]).sort_by("row_min")
     if members.num_rows > MAX_GROUPS:
         raise InputError(
             f"Grouping by {', '.join(group_by or by)} makes {members.num_rows:,} groups, and the limit is "
-            f"{MAX_GROUPS}. Pass --group-by with a column that has fewer values, such as a month for a time."
+            f"{MAX_GROUPS}. Pass --group-by with a column that has fewer values, or a time as COLUMN:week or "
+            "COLUMN:month."
         )
-    members = members.sort_by("row_min")
-    values = [tuple(row.values()) for row in members.select(list(keys)).to_pylist()]
+    values = [tuple(row.values()) for row in members.select(keys).to_pylist()]
     names = dict(zip(values, _names(values, group_by), strict=True))
-    groups = [
-        Group(name, dict(zip(by, key, strict=True)), table.take(rows.values))
-        for (key, name), rows in zip(names.items(), members["row_list"], strict=True)
-    ]
-    worst = _most_confident_wrong(concat(mistakes)).to_pylist()
-    return groups, [{**row, "group": names[tuple(row[key] for key in keys)]} for row in worst]
+    groups = []
+    for (value, name), rows in zip(names.items(), members["row_list"], strict=True):
+        period = None if time is None else periods.get(value[time])
+        others = tuple(part for i, part in enumerate(value) if i != time)
+        groups.append(Group(name, dict(zip(by, value, strict=True)), table.take(rows.values), period, others))
+    groups.sort(key=lambda group: (group.period is None, group.period or ()))
+    owners = table.select(keys).take(mistakes["row"]).to_pylist()
+    worst = zip(mistakes.to_pylist(), owners, strict=True)
+    return groups, [{**row, "group": names[tuple(owner.values())]} for row, owner in worst]
+
+
+def _gather(batches: Iterable[pa.Table], keys: dict[str, str]) -> tuple[pa.Table, pa.Table]:
+    """The rows without their text, with a column for each key and last the scorer; and the mistakes."""
+    light, mistakes, done = [], [], 0
+    for batch in batches:
+        absent = pa.nulls(batch.num_rows, pa.string())
+        copied = {**keys, "scorer": "scorer"}
+        named = {key: batch[name] if name in batch.column_names else absent for key, name in copied.items()}
+        batch = with_columns(batch, **named, row=np.arange(done, done + batch.num_rows))
+        done += batch.num_rows
+        mistakes.append(_most_confident_wrong(batch))
+        kept = [*KEY, *MEASURED_COLUMNS, *LABEL_COLUMNS, *keys, "row"]
+        light.append(_compact(batch.select([name for name in kept if name in batch.column_names])))
+    table = name_scorers(concat(light).unify_dictionaries())
+    questions = ranks(table, ["dataset", "question_id"])
+    answers = ranks(with_columns(table, question_id=pa.array(questions)), ["question_id", "model", "sample"])
+    added = {"question_index": questions, "answer_index": answers, f"key_{len(keys)}": table["scorer"]}
+    return with_columns(table.drop_columns("question_id"), **added), _most_confident_wrong(concat(mistakes))
 
 
 def _compact(table: pa.Table) -> pa.Table:
     """Store each repeated name once."""
-    repeated = [name for name in table.column_names if name not in (*KEY[2:], *MEASURED_COLUMNS)]
+    repeated = [name for name in table.column_names if name not in (*KEY[2:], *MEASURED_COLUMNS, "row")]
     return with_columns(table, **{name: labels(table[name]).dictionary_encode() for name in repeated})
 
 
-def _ranks(table: pa.Table, names: Sequence[str]) -> pa.Array:
+def ranks(table: pa.Table, names: Sequence[str]) -> Ints:
     """A number for each distinct combination. Sorted, so results do not depend on the rows' order."""
-    ranks = np.zeros(table.num_rows, np.int64)
+    combined = np.zeros(table.num_rows, np.int64)
     for name in names:
         column = table[name].combine_chunks().dictionary_encode()
         order = pc.rank(column.dictionary).take(column.indices).to_numpy().astype(np.int64)
-        ranks = ranks * (len(column.dictionary) + 1) + order
-    return pa.array(np.unique(ranks, return_inverse=True)[1])
+        combined = combined * (len(column.dictionary) + 1) + order
+    return np.unique(combined, return_inverse=True)[1]
 
 
 def _most_confident_wrong(table: pa.Table) -> pa.Table:

@@ -6,13 +6,14 @@ block of questions was drawn, times the sums of that block.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from calib.metrics.calibration import Floats, Ints, auroc_of_counts, bin_index, checked, headline
 
+Z = 1.96  # standard errors on each side of a 95% interval
 RESAMPLES = 1000
 # Beyond this, questions go at random into blocks, which are as independent as they were.
 MAX_BLOCKS = 1000
@@ -75,7 +76,8 @@ def metric_intervals(
     seed: int = 0,
 ) -> dict[str, Interval | None]:
     """The headline metrics. Rows with the same entry in `questions` are resampled together."""
-    return intervals_of(estimate_metrics(confidence, correct, questions, bins=bins, seed=seed))
+    estimates = estimate_metrics(confidence, correct, questions, bins=bins, seed=seed)
+    return {name: estimate and estimate.interval() for name, estimate in estimates.items()}
 
 
 def estimate_metrics(
@@ -106,8 +108,10 @@ def estimate_metrics(
     return {name: None if value is None else Estimate(value, draws[name]) for name, value in values.items()}
 
 
-def intervals_of(estimates: Estimates) -> dict[str, Interval | None]:
-    return {name: estimate and estimate.interval() for name, estimate in estimates.items()}
+def summarised(estimates: Estimates) -> dict[str, Any]:
+    """As a summary has them: each value under its name, and their `intervals`."""
+    values = {name: estimate and estimate.value for name, estimate in estimates.items()}
+    return values | {"intervals": {name: each and each.interval()[1:] for name, each in estimates.items()}}
 
 
 def differences(before: Estimates, after: Estimates) -> dict[str, Interval | None]:
@@ -157,7 +161,3 @@ def _around(value: float, draws: Floats) -> Interval:
     # a plain percentile interval clear of the value that it describes.
     low, middle, high = np.nanpercentile(draws, [2.5, 50, 97.5])
     return Interval(value, value + float(low - middle), value + float(high - middle))
-
-
-# Until calib.sts and calib.voting have moved to the names above.
-deal, tally, around = assign_folds, _tally, _around

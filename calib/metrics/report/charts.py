@@ -1,16 +1,17 @@
 """The figures of `evaluate`: reliability diagrams, confidence histograms and risk-coverage curves."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from calib.metrics.evaluation import Summary
+from calib.metrics.intervals import Z
 from calib.report.blocks import Chart, Note, Series
 
 MAX_SERIES = 6
 MAX_PANELS = 12
-Z = 1.96
+MAX_TICKS = 16
 
 Panel = dict[str, Summary]
 
@@ -26,6 +27,33 @@ def charts(groups: Mapping[str, Summary]) -> list[Chart | Note]:
             Note(f"Figures show {drawn} of {len(groups)} groups. summary.json has the curves of all.")
         )
     return blocks
+
+
+def trend_charts(summary: Summary) -> list[Chart]:
+    groups = {group["name"]: group for group in summary["groups"]}
+    drawn = []
+    for trend in summary["trends"][:MAX_PANELS]:
+        members = [groups[name] for name in trend["groups"]]
+        x, x_label = _time_axis(trend["periods"])
+        low, high = zip(*(group["intervals"]["accuracy"] for group in members), strict=True)
+        series = [
+            Series("accuracy", x, [group["accuracy"] for group in members], low=low, high=high),
+            Series("mean confidence", x, [group["mean_confidence"] for group in members]),
+        ]
+        for period in dict.fromkeys(change["period"] for change in trend["changes"]):
+            between = trend["periods"].index(period) - 0.5
+            series.append(Series(f"change, from {period}", [between, between], [0, 1], "reference"))
+        suffix = f": {trend['name']}" * (len(summary["trends"]) > 1)
+        caption = "An upright line marks a change too large for chance. The band is a 95% interval."
+        drawn.append(Chart(f"trend{suffix}", f"Over time{suffix}", x_label, "Share", series, caption))
+    return drawn
+
+
+def _time_axis(periods: Sequence[str]) -> tuple[Sequence[str] | Sequence[float], str]:
+    """Places and the axis's label. Many periods are counted, since their names would overlap."""
+    if len(periods) <= MAX_TICKS:
+        return periods, ""
+    return list(range(len(periods))), f"Periods, from {periods[0]} to {periods[-1]}"
 
 
 def _panels(groups: Mapping[str, Summary]) -> list[tuple[str, Panel]]:

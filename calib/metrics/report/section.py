@@ -5,8 +5,8 @@ from typing import Any
 
 from calib.metrics.calibration import HEADLINE
 from calib.metrics.evaluation import Summary
-from calib.metrics.report.charts import charts
-from calib.metrics.report.finding import FEW_ANSWERS, finding
+from calib.metrics.report.charts import charts, trend_charts
+from calib.metrics.report.finding import FEW_ANSWERS, finding, format_share, format_threshold
 from calib.report.blocks import Cell, Chart, Note, Section, Table, format_interval
 
 TITLES = ["Accuracy", "ECE", "AUROC", "Brier"]
@@ -23,8 +23,10 @@ def evaluation_section(summary: Summary, mistakes: Sequence[Mapping[str, Any]] =
         _metrics(groups),
         _means(summary["means"]),
         _differences(summary["comparisons"], labels),
+        *trend_charts(summary),
+        _changes(summary["trends"]),
         *charts(scored),
-        _thresholds(scored),
+        threshold_table(scored),
         _readouts(scored),
         _baselines(scored),
         _left_out(groups),
@@ -47,11 +49,20 @@ def _labels(groups: Sequence[Summary]) -> dict[str, str]:
     }
 
 
-def _metrics(groups: Mapping[str, Summary]) -> Table:
-    def cell(group: Summary, name: str) -> Cell:
-        return None if group[name] is None else format_interval((group[name], *group["intervals"][name]))
+def metric_cells(measured: Summary, names: Sequence[str] = HEADLINE) -> list[Cell]:
+    """Each metric with its interval."""
+    return [
+        None if measured[n] is None else format_interval((measured[n], *measured["intervals"][n]))
+        for n in names
+    ]
 
-    rows = [[label, group["n"], *(cell(group, name) for name in HEADLINE)] for label, group in groups.items()]
+
+def change_cell(change: Mapping[str, float] | None) -> Cell:
+    return format_interval(list(change.values()), "+") if change else None
+
+
+def _metrics(groups: Mapping[str, Summary]) -> Table:
+    rows = [[label, group["n"], *metric_cells(group)] for label, group in groups.items()]
     caption = (
         "ECE is the mean gap between confidence and accuracy, and Brier the mean squared error: lower is "
         "better. AUROC is the chance that a right answer outranks a wrong one: 0.5 is a coin toss. "
@@ -79,43 +90,51 @@ def _means(means: Sequence[Summary]) -> Table:
 def _differences(comparisons: Sequence[Summary], labels: Mapping[str, str]) -> Table:
     rows = [
         [labels[pair["before"]["name"]], labels[pair["after"]["name"]], pair["n"]]
-        + [
-            change and format_interval(list(change.values()), "+")
-            for change in map(pair["difference"].get, HEADLINE)
-        ]
+        + [change_cell(pair["difference"][name]) for name in (*HEADLINE, "brier_recalibrated")]
         for pair in comparisons
     ]
     caption = (
         "After minus before, on the answers that both scored. A change is clear if its interval excludes 0 "
-        f"and rests on at least {FEW_ANSWERS} answers."
+        f"and rests on at least {FEW_ANSWERS} answers. AUROC judges ranking and ECE calibration. The last "
+        "column compares both sides after Platt scaling, out of fold."
     )
-    columns = ["Before", "After", "Answers", *TITLES]
+    columns = ["Before", "After", "Answers", *TITLES, "Brier, recalibrated"]
     return Table("differences", "Paired differences", columns, rows, caption, export=True)
 
 
-def _thresholds(groups: Mapping[str, Summary]) -> Table:
+def _changes(trends: Sequence[Summary]) -> Table:
+    rows = [[trend["name"] or "all", *change.values()] for trend in trends for change in trend["changes"]]
+    caption = "Changes too large for chance. Overconfidence is mean confidence minus accuracy."
+    return Table(
+        "changes", "Changes over time", ["Group", "Metric", "From", "Before", "After"], rows, caption
+    )
+
+
+def threshold_table(groups: Mapping[str, Summary]) -> Table:
     rows: list[list[Cell]] = []
     for label, group in groups.items():
         found = group["threshold"]
-        if found["threshold"] is None:
-            rows.append([label, None, None, None, f"None: {found['reason']}"])
-        else:
-            seen = f"{found['errors']:,} wrong among {found['accepted']:,} kept"
-            rows.append(
-                [
-                    label,
-                    f"{found['threshold']:.2f}",
-                    f"{found['coverage']:.1%}",
-                    f"{found['bound']:.1%}",
-                    seen,
-                ]
-            )
+        shown = found.get("closest", found)
+        cells: list[Cell] = [None] * 3
+        if shown["threshold"] is not None:
+            cells = [
+                format_threshold(shown["threshold"]),
+                format_share(shown, "coverage"),
+                format_share(shown, "error"),
+            ]
+        verdict = (
+            f"No: {found['reason']}"
+            if "reason" in found
+            else f"Yes: {found['errors']:,} wrong among {found['accepted']:,} kept"
+        )
+        rows.append([label, *cells, verdict])
     caption = (
         f"With probability {(1 - found['delta']) * 100:g}%, at most {found['risk'] * 100:g}% of the "
         "answers at or above a threshold are wrong, on new questions like these from the same model and "
-        "scorer. It holds for each group alone, and only if the scorer was not trained on these questions."
+        "scorer. It holds for each group alone, and only if the scorer was not trained on these questions. "
+        "With no guarantee, the threshold that came closest is shown. In brackets, 95% intervals."
     )
-    columns = ["Group", "Threshold", "Answers kept", "Error at most", "Evidence"]
+    columns = ["Group", "Threshold", "Answers kept", "Wrong among them", "Guaranteed"]
     return Table("thresholds", "When to answer", columns, rows, caption)
 
 
@@ -179,9 +198,16 @@ def _mistakes(mistakes: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) 
 
 
 def _more_metrics(groups: Mapping[str, Summary]) -> Table:
-    names = ("mean_confidence", "auprc_right", "auprc_wrong", "aurc")
+    names = ("mean_confidence", "auprc_right", "auprc_wrong", "aurc", "prr")
     rows = [[label, *(group[name] for name in names)] for label, group in groups.items()]
-    columns = ["Group", "Mean confidence", "AUPRC, right", "AUPRC, wrong", "Area under risk-coverage"]
+    columns = [
+        "Group",
+        "Mean confidence",
+        "AUPRC, right",
+        "AUPRC, wrong",
+        "Area under risk-coverage",
+        "Prediction-rejection ratio",
+    ]
     return Table("more-metrics", "More metrics", columns, rows, folded=True)
 
 

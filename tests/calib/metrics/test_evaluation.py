@@ -8,6 +8,7 @@ from calib.metrics.calibration import brier
 from calib.metrics.evaluation import check_and_pair, evaluate
 from calib.metrics.groups import split_groups
 from calib.metrics.report.section import evaluation_section
+from calib.metrics.trends import trends
 from calib.report.blocks import Chart
 from calib.storage import plain
 from calib.traces.schema import with_columns
@@ -85,7 +86,7 @@ def test_several_data_sets_get_their_own_figures_and_an_unweighted_mean():
     )
     titles = {block.title for block in section.blocks if isinstance(block, Chart)}
     assert titles >= {"Reliability: large", "Confidence: large", "Reliability: small", "Confidence: small"}
-    assert "clearly lower in 2 of 2" in section.finding
+    assert "Of 2 paired comparisons, ranking is clearly better in 2 and worse in 0" in section.finding
 
 
 def test_missing_values_are_counted_and_never_scored():
@@ -143,3 +144,40 @@ def test_scorers_are_paired_within_their_wording():
     assert pairs(after + before) == list(zip(before, after, strict=True))
     assert pairs([before[0], "adapter"]) == [(before[0], "adapter")]
     assert [pair[0] for pair in pairs(after + before, before[1])] == [before[1]] * 3
+
+
+def test_a_constant_is_not_called_better_than_a_ranker_that_is_off_scale():
+    ranker, constant = traces(0.9 + CHANCE / 10, scorer="ranker"), traces([0.5] * 400, scorer="constant")
+    summary, section = summarise(ranker, constant)
+    change = summary["comparisons"][0]["difference"]
+    assert change["brier"]["high"] < 0 < change["brier_recalibrated"]["low"]
+    assert "constant is better calibrated than ranker, but ranks worse" in section.finding
+    assert "recalibrated, ranker is ahead" in section.finding
+
+
+def test_adapters_of_one_name_stay_apart():
+    tables = [traces(scorer="adapter tuned", adapter=f"/runs/seed{n}/tuned/adapter") for n in (0, 1)]
+    (pair,) = summarise(*tables)[0]["comparisons"]
+    assert [pair[side]["name"][-13:] for side in ("before", "after")] == ["tuned (seed0)", "tuned (seed1)"]
+
+
+def weeks(accuracies, seed=0):
+    random = np.random.default_rng(seed)
+    week = random.integers(len(accuracies), size=300 * len(accuracies))
+    times = np.datetime64("2025-12-15T10:00:00") + week * np.timedelta64(7, "D")
+    return traces([0.8] * week.size, random.random(week.size) < np.array(accuracies)[week], time=times)
+
+
+def test_weeks_come_in_order_and_a_fall_is_marked():
+    summary, section = summarise(weeks([0.8, 0.8, 0.8, 0.59, 0.59]), group_by=["time:week"])
+    names = ["2025-W51", "2025-W52", "2026-W01", "2026-W02", "2026-W03"]
+    assert [group["name"] for group in summary["groups"]] == names
+    assert {change["period"] for change in summary["trends"][0]["changes"]} == {"2026-W02"}
+    assert section.finding.startswith("Accuracy fell from 0.")
+    trend = next(block for block in section.blocks if isinstance(block, Chart))
+    assert trend.series[-1].label == "change, from 2026-W02"
+
+
+def test_a_steady_trend_is_seldom_marked():
+    found = [trends(split_groups([weeks([0.8] * 6, seed)], ["time:week"])[0]) for seed in range(40)]
+    assert sum(bool(trend["changes"]) for (trend,) in found) <= 2

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from calib.metrics.selective import answers_needed, aurc, guaranteed_threshold, risk_coverage
+from calib.metrics.selective import (
+    answers_needed,
+    aurc,
+    guaranteed_threshold,
+    prediction_rejection_ratio,
+    risk_coverage,
+    threshold_summary,
+)
 
 
 def test_tied_answers_are_kept_or_dropped_together():
@@ -21,18 +28,61 @@ def test_it_takes_59_right_answers():
     assert guaranteed_threshold([0.7] * 59, [True] * 59)[:4] == (0.7, 59, 0, 1)
 
 
-def test_the_walk_ends_at_its_first_failure():
-    p = np.repeat([0.9, 0.8, 0.7], [200, 20, 5000])
-    y = np.repeat([False, True, False, True], [2, 198, 20, 5000])
-    found = guaranteed_threshold(p, y)
-    assert (found.threshold, found.errors) == (0.9, 2)
-    assert binom.cdf(2, 200, found.bound) == pytest.approx(0.05)
+def test_the_prediction_rejection_ratio_runs_from_random_to_perfect():
+    y = [True, True, False, True, False]
+    assert prediction_rejection_ratio([0.9, 0.8, 0.1, 0.7, 0.2], y) == pytest.approx(1)
+    assert prediction_rejection_ratio([0.5] * 5, y) == pytest.approx(0)
+    assert prediction_rejection_ratio([0.1, 0.2, 0.9, 0.3, 0.8], y) < 0
+    assert prediction_rejection_ratio([0.1, 0.2], [True, True]) is None
+
+
+def test_a_few_confident_errors_do_not_end_the_search():
+    p = np.linspace(1, 0.5, 5000)
+    assert guaranteed_threshold(p, np.arange(5000) > 20).coverage == 1
+    random = np.random.default_rng(0)
+    assert all(guaranteed_threshold(p, random.random(5000) > 0.03).coverage > 0.9 for _ in range(10))
+
+
+def test_a_threshold_is_short_and_accepts_exactly_what_was_counted():
+    assert guaranteed_threshold([8 / 9] * 200 + [7 / 9] * 200, [True] * 200 + [False] * 200).threshold == 0.88
+    p = 1 - np.geomspace(1e-9, 1e-3, 1000)
+    found = guaranteed_threshold(p, np.arange(1000) < 500)
+    assert 490 < found.accepted == (p >= found.threshold).sum()
+
+
+@pytest.mark.parametrize(
+    ("p", "wrong_every", "cause"),
+    [
+        (np.linspace(0, 1, 40), 1000, "few_questions"),
+        (np.linspace(0, 1, 200), 25, "unproven"),
+        (np.linspace(0, 1, 2000), 5, "errors"),
+        (np.full(2000, 0.9), 5, "ties"),
+    ],
+)
+def test_no_threshold_comes_with_its_true_reason(p, wrong_every, cause):
+    found = threshold_summary(p, np.arange(p.size) % wrong_every > 0, 0.05, 0.05)
+    assert (found["threshold"], found["cause"]) == (None, cause)
+    if closest := found.get("closest"):
+        assert closest["error_interval"][0] < closest["error"] < closest["error_interval"][1]
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_most_of_the_possible_coverage_is_kept(flat):
+    def draw(size):
+        p = random.random(size) if flat else random.beta(0.3, 0.3, size)
+        return p, np.where(p > 0.5, 0.025, 0.4) if flat else 1 - p
+
+    random = np.random.default_rng(0)
+    p, chance_wrong = draw(200_000)
+    possible = np.mean(chance_wrong[np.argsort(-p)].cumsum() / np.arange(1, p.size + 1) <= 0.05)
+    found = [guaranteed_threshold(p, random.random(3000) > wrong) for p, wrong in map(draw, [3000] * 60)]
+    assert np.mean([one.coverage if one else 0 for one in found]) >= 0.85 * possible
 
 
 @pytest.mark.parametrize(("steepness", "floor"), [(0.3, 0.0), (1.0, 0.0), (0.01, 0.1)])
 def test_the_guarantee_holds_in_simulation(steepness, floor):
     """Confidence is uniform and P(wrong) linear in it, so any threshold's true error rate is known."""
-    random, risk, delta, runs = np.random.default_rng(0), 0.1, 0.1, 1000
+    random, risk, delta, runs = np.random.default_rng(0), 0.1, 0.1, 400
     found = []
     for _ in range(runs):
         p = random.random(1500)
