@@ -23,7 +23,7 @@ def test_a_spreadsheet_gets_from_its_first_message_to_a_report(cli, answers, tmp
     assert not (tmp_path / "run").exists()
 
     result = cli(*answers, "--confidence-scale", 100)
-    assert "confidence of 0.90 or more: that keeps 80%" in result.out
+    assert "confidence of 0.90 or more: that keeps 80.0% [70.8%, 87.3%]" in result.out
     (group,) = json.loads((tmp_path / "run/summary.json").read_text())["groups"]
     measured = [group[name] for name in ("n", "accuracy", "ece", "brier", "auroc")]
     assert measured == pytest.approx([100, 0.84, 0.08, 0.04, 82 / 84])

@@ -1,0 +1,1 @@
+"""The reports of `fit` and of `evaluate --policy`."""
