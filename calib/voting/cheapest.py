@@ -26,7 +26,7 @@ FOLDS = 5
 REPLAYS = 20_000
 MOST_ORDERS = 200
 MARGINS = (0, 0.5, 1, 2, 4)  # in standard errors of the loss
-WORTH_SPEED = 1.5  # times the fewest tokens, for a rule that is no slower than drawing all at once
+WORTH_SPEED = 2  # times the fewest tokens, for a rule that is no slower than drawing all at once
 FULL = 0  # the first setting draws the whole budget
 
 
