@@ -8,6 +8,7 @@ from importlib import import_module
 from calib.traces.schema import write_parquet
 from calib.voting.analysis import analyse
 from calib.voting.options import VoteOptions
+from rayjobs.cli.console import say
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.vote import VoteSettings
@@ -25,4 +26,5 @@ def run(settings: VoteSettings) -> Outcome:
     with open_folder(settings) as folder:
         write_parquet(votes, folder / "votes.parquet")
         write_parquet(answers, folder / "traces" / "answers.parquet")
+        say(*summary["notes"])
         return folder.finish(summary, *sections)

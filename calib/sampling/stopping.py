@@ -70,7 +70,7 @@ class Stopping:
         for key, trace in zip(_keys(stored), found, strict=True):
             by_key.get(key, []).append(dict.fromkeys(EVIDENCE) | trace)
         asked = zip(questions["question"].to_pylist(), evidence, strict=True)
-        keep = [not (traces and self._resumed(text, traces).done) for text, traces in asked]
+        keep = [not (traces and self._settle(text, traces)) for text, traces in asked]
         questions = with_columns(questions, stored=pa.array(evidence, pa.list_(EVIDENCE_TYPE)))
         return questions.filter(pa.array(keep, pa.bool_()))
 
@@ -99,6 +99,13 @@ class Stopping:
             rows = self._with_evidence(_rows(question, list(finished)), list(finished.values()), order)
             order += len(rows)
             _report(rule, rows.select(EVIDENCE).to_pylist())
+
+    def _settle(self, question: str | None, traces: Evidence) -> bool:
+        """The traces may be only some of those stored, and a race is not settled by what follows a gap."""
+        if isinstance(self.new_rule(), Race):
+            gap = min(set(range(len(traces) + 1)) - {trace["finish_order"] for trace in traces})
+            traces = [trace for trace in traces if trace["finish_order"] < gap]
+        return self._resumed(question, traces).done
 
     def _resumed(self, question: str | None, stored: Evidence) -> FixedBudget:
         rule = self.new_rule()
@@ -136,10 +143,8 @@ def savings(pieces: Iterable[pa.Table], budget: int) -> dict[str, int]:
     sums = []
     for piece in [pieces] if isinstance(pieces, pa.Table) else pieces:
         reasons = piece["finish_reason"].to_numpy()
-        tokens, whole = (
-            piece["num_tokens"].fill_null(0).to_numpy(),
-            (reasons == "stop") | (reasons == "length"),
-        )
+        tokens = piece["num_tokens"].fill_null(0).to_numpy()
+        whole = (reasons == "stop") | (reasons == "length")
         counts["drawn"] += len(piece)
         counts["ended_early"] += int((reasons == "low_confidence").sum())
         counts["aborted"] += int((reasons == "aborted").sum())

@@ -13,6 +13,7 @@ from calib.voting.comparison import compare, recommend
 from calib.voting.findings import Findings
 from calib.voting.options import VoteOptions
 from calib.voting.reading import read_polls
+from calib.voting.report.finding import notes
 from calib.voting.report.section import vote_section
 from calib.voting.sample_set import SampleSet
 from calib.voting.studies import profiles
@@ -27,13 +28,16 @@ class Analysis(NamedTuple):
 
 def vote_on(inputs: Sequence[Any], options: VoteOptions, **reading: Any) -> Analysis:
     """`inputs` are paths or tables in memory, and `reading` holds further options of `iter_traces`."""
-    notes: list[str] = []
+    input_notes: list[str] = []
     grouping = {name: getattr(options, name) for name in ("window", "exact_answers", "grader")}
-    return analyse(read_polls(inputs, options.positions, notes=notes, **grouping, **reading), options, notes)
+    sample_sets = read_polls(inputs, options.positions, notes=input_notes, **grouping, **reading)
+    return analyse(sample_sets, options, input_notes)
 
 
-def analyse(sample_sets: Sequence[SampleSet], options: VoteOptions, notes: Sequence[str] = ()) -> Analysis:
-    """`notes` are the readers' remarks on the input."""
+def analyse(
+    sample_sets: Sequence[SampleSet], options: VoteOptions, input_notes: Sequence[str] = ()
+) -> Analysis:
+    """`input_notes` are the readers' remarks on the input."""
     cheapest = None if options.max_loss is None else cheapest_rule(sample_sets, options, options.max_loss)
     findings = [Findings(sample_set, options) for sample_set in sample_sets]
     by_system: dict[str, list[Findings]] = {}
@@ -45,7 +49,7 @@ def analyse(sample_sets: Sequence[SampleSet], options: VoteOptions, notes: Seque
         {
             "exact_answers": options.exact_answers,
             "window": options.window,
-            "input_notes": list(notes),
+            "input_notes": list(input_notes),
             "recommended": recommended,
             "cheapest": cheapest,
             "groups": [one.summary(compare([one])) for one in findings],
@@ -56,6 +60,7 @@ def analyse(sample_sets: Sequence[SampleSet], options: VoteOptions, notes: Seque
             },
         }
     )
+    summary["notes"] = notes(summary)
     return Analysis(
         pa.concat_tables(answer_traces(one.sample_set, one.votes, recommended["method"]) for one in findings),
         pa.concat_tables(votes_table(one.sample_set, one.votes) for one in findings),

@@ -10,6 +10,7 @@ import numpy as np
 from calib.errors import InputError
 from calib.metrics.intervals import assign_folds
 from calib.metrics.significance import paired_interval
+from calib.voting.comparison import FOLDS
 from calib.voting.options import VoteOptions
 from calib.voting.replay import Replayer, replayable
 from calib.voting.sample_set import SampleSet, known_mean, pool
@@ -21,7 +22,6 @@ GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
     "adaptive": {"consensus": (0.7, *CONSENSUSES, 0.99)},
     "race": {"lanes": (4, 6, 8, 12, 16), "consensus": CONSENSUSES},
 }
-FOLDS = 5
 # Few questions are replayed in many orders: with a few thousand replays, chance moves a loss by half a point.
 REPLAYS = 20_000
 MOST_ORDERS = 200

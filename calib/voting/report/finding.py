@@ -103,7 +103,7 @@ def _notes_on(group: Results, window: int) -> list[str]:
     traces, source = group["traces"], (group["cdg"] or {}).get("source")
     with_confidences = traces - group["no_token_confidence"]
     applies = {
-        f"Most questions have one sample, which is no vote. {NO_VOTE}": (
+        "Most questions have one sample, which is no vote": (
             group["one_trace_questions"] > group["questions"] / 2
         ),
         f"{MANY_CUT_SHORT:.0%} or more of the traces hit the token limit (see the table of rows). They "

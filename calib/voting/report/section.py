@@ -10,7 +10,7 @@ from calib.voting.report.charts import (
     scaling_charts,
     stopping_charts,
 )
-from calib.voting.report.finding import finding, notes
+from calib.voting.report.finding import finding
 from calib.voting.report.studies import significance_tables, study_tables
 
 Results = dict[str, Any]
@@ -39,7 +39,7 @@ def vote_section(summary: Results) -> Section:
     blocks: list[Chart | Table | Note] = [
         *([_accuracy(rows), _versus_majority(total)] if graded else []),
         _stopping([*groups, total] if len(groups) > 1 else groups),
-        *map(Note, notes(summary)),
+        *map(Note, summary["notes"]),
         *([_settings(cheapest), *cheapest_charts(cheapest)] if (cheapest := summary["cheapest"]) else []),
         *stopping_charts(graded),
         *scaling_charts(graded),

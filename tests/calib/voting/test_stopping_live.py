@@ -132,6 +132,13 @@ def test_a_race_resumes_from_any_pieces_and_a_late_trace_does_not_reopen_it(monk
     )
 
 
+def test_part_of_a_races_traces_does_not_settle_it():
+    questions, race = next(sample_rows("m", QUESTIONS, 1)), stop("race", 12, consensus=0.85)
+    stored = pa.table({"sample": [0, 2, 1], "answer": ["1", "1", "2"], "finish_order": [0, 2, 1]})
+    stored = with_columns(stored, dataset=["set"] * 3, question_id=["q"] * 3)
+    assert len(race.unsettled(race.unsettled(questions, stored[:2]), stored[2:])) == 1
+
+
 def test_a_race_aborts_the_rest_in_a_real_engine(real_engine, monkeypatch):
     monkeypatch.setattr(real_engine.chat.tokenizer, "decode", lambda ids: "\\boxed{7}")
     monkeypatch.setattr(real_engine, "end_tokens", set(range(3)))  # so that a random model's lengths vary
