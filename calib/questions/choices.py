@@ -65,7 +65,8 @@ def gold_letters(
                 break
             letters.append(found)
         else:
-            if reading == "from 0" and _could_count_from_1(letters, options):
+            names_zero = any("A" in row for row in letters) or any("0" in row for row in (*golds, *options))
+            if reading == "from 0" and not names_zero:
                 raise InputError(
                     f"{source}: no gold answer is 0, so their positions may count from 0 or from 1. "
                     "Give the right option's letter."
@@ -107,10 +108,6 @@ def _several(answer: str) -> list[str]:
     """`A, C`, `A and C` or `AC`."""
     is_run = answer.isalpha() and answer.isupper() and list(answer) == sorted(set(answer))
     return list(answer) if is_run else re.split(r"\s*(?:[,;|&]|\band\b)\s*|\s+", answer.strip("[]"))
-
-
-def _could_count_from_1(letters: Sequence[list[str]], options: Sequence[Options]) -> bool:
-    return not any("A" in row for row in letters) and not any("0" in row for row in options)
 
 
 def _key(name: object) -> str:

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
-
-import pyarrow as pa
 
 from calib.errors import InputError
+from calib.questions.asked import BODIES, PASSAGES, QUESTIONS, Shaped, read_asked
 from calib.questions.cells import JOINED, answers, text
 from calib.questions.choices import LETTERS, Options, gold_letters, letters_for_texts, with_choices
 from calib.questions.columns import QuestionColumns
@@ -15,27 +13,13 @@ from calib.storage import Location
 from calib.traces import conversations
 from calib.traces.batches import Batch
 from calib.traces.cells import BadCell
-from calib.traces.columns import IDS, missing_column
-from calib.traces.conversations import holds_turns, passage, read_conversations, text_id
+from calib.traces.columns import IDS
+from calib.traces.conversations import text_id
 from calib.traces.files import GRIDS, split_name
 from calib.traces.options import FileOptions, note
-from calib.traces.retyped import check_retyped
+from calib.traces.retyped import as_meant
 
-# Of each group, the first column that a file has is used.
-PLAINLY_QUESTIONS = ("question", "problem", "query", "instruction", "prompt", "turns")
-QUESTIONS = (
-    *PLAINLY_QUESTIONS,
-    "input",
-    "question_stem",
-    "question_text",
-    "stem",
-    "context",
-    "ctx",
-    "goal",
-    "sentence",
-)
-BODIES = ("body",)
-PASSAGES = ("passage", "context", *conversations.PASSAGES, "paragraph", "article", "story")
+# The first that a file has is used.
 GOLDS = (
     *("gold", "answer_key", "correct_answers", "correct_answer", "final_answer", "answer", "answers"),
     *("gold_answer", "expected_answer", "ground_truth", "target_scores", "target", "label", "solution"),
@@ -52,8 +36,6 @@ GOLDS = (
 )
 CHATS = [name for names in conversations.COLUMNS.values() for name in names]
 NAMES = (*IDS, *QUESTIONS, *CHATS, *BODIES, *PASSAGES, *CHOICES, *DISTRACTORS, *GOLDS, *JOINED, "best_answer")
-
-Shaped = dict[str, list[Any]]
 
 
 def reshape(
@@ -72,7 +54,7 @@ def reshape(
         )
     columns = QuestionColumns(batches, (*ids, *NAMES), rename, source)
     try:
-        shaped = _asked(columns, options)
+        shaped = read_asked(columns, options)
         unshuffled = _add_gold_and_options(shaped, columns, seed, options)
     except BadCell as error:
         raise InputError(f"{source}, data row {error.row + 1}: {error}.") from None
@@ -89,86 +71,6 @@ def reshape(
     return {"question_id": made} | shaped, columns.usage()
 
 
-def _asked(columns: QuestionColumns, options: FileOptions) -> Shaped:
-    """`question`, and `messages` and `context` if any row has them."""
-    shaped = _conversations(columns, options)
-    if not any(shaped["question"]):
-        if empty := [columns.matched[name] for name in QUESTIONS if name in columns.matched]:
-            raise InputError(f"{columns.source}: the column {empty[0]!r} is empty. Fill in the questions.")
-        raise missing_column("question", columns.names, columns.source)
-    name = columns.first(PASSAGES) if columns.rename.get("context") != "" else None
-    # HotpotQA is asked without its paragraphs, as in the ConfTuner paper.
-    if name and (name in columns.rename or not _is_hotpot_qa(columns, name)):
-        shaped["context"] = list(map(passage, columns.read(name, "context")))
-    return {name: cells for name, cells in shaped.items() if any(cells)}
-
-
-def _is_hotpot_qa(columns: QuestionColumns, name: str) -> bool:
-    cell = next(cell for cell in columns.cells(name) if cell is not None)
-    if isinstance(cell, dict):
-        return isinstance(cell.get("title"), list)
-    return isinstance(cell, list) and "supporting_facts" in columns.names
-
-
-def _conversations(columns: QuestionColumns, options: FileOptions) -> Shaped:
-    def chat(names: Sequence[str]) -> str | None:
-        if names[0] in columns.rename:
-            return columns.first(names[:1])
-        return next((name for name in filter(columns.has, names) if _is_chat(columns.cells(name))), None)
-
-    found = {
-        "messages": chat((*conversations.COLUMNS["messages"], *PLAINLY_QUESTIONS, "input")),
-        "history": chat(conversations.COLUMNS["history"]),
-    }
-    if not any(found.values()):
-        return {"question": _questions(columns, options)}
-    found["system"] = columns.first(conversations.COLUMNS["system"])
-    cells = {role: columns.read(name, role) for role, name in found.items() if name}
-    if "messages" not in cells or columns.first(PLAINLY_QUESTIONS):
-        cells["question"] = _questions(columns, options)
-    read = read_conversations(cells, _refuse_unshown, answered=False)
-    if any(read.pop("response")):
-        note(
-            options,
-            f"{columns.source}: Where a conversation ends with the assistant's turn, that turn is left out.",
-        )
-    return read
-
-
-def _is_chat(cells: list[Any]) -> bool:
-    """MT-Bench's `turns` are the user's alone, and not yet a conversation."""
-    first = next(filter(None, cells), None)
-    return holds_turns(cells) and not (isinstance(first, list) and isinstance(first[0], str))
-
-
-def _refuse_unshown(row: int, kind: str) -> None:
-    raise conversations.unshown_error(row, kind)
-
-
-def _questions(columns: QuestionColumns, options: FileOptions) -> list[str | None]:
-    if (name := columns.first(QUESTIONS)) is None:
-        return [None] * columns.size
-    cells = columns.read(name, "question")
-    if any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
-        note(options, f"{columns.source}: Of each list in {name}, only the first item is asked.")
-    absent = [None] * columns.size
-    before = columns.read(body) if (body := columns.first(BODIES)) else absent
-    after = columns.read("input") if name == "instruction" and columns.has("input") else absent
-    return [
-        question and "\n\n".join(filter(None, (text(opening), question, text(rest))))
-        for opening, question, rest in zip(before, map(_question, cells), after, strict=True)
-    ]
-
-
-def _question(value: Any) -> str | None:
-    if isinstance(value, list):
-        return _question(value[0]) if value else None
-    if isinstance(value, dict):
-        return _question(value.get("content") or value.get("text"))
-    found = text(value)
-    return found and (found.removeprefix("Question:").removesuffix("\nAnswer:").strip() or None)
-
-
 def _add_gold_and_options(
     shaped: Shaped, columns: QuestionColumns, seed: int, options: FileOptions
 ) -> list[str | None] | None:
@@ -179,7 +81,7 @@ def _add_gold_and_options(
         name = None
     cells = columns.read(name, "gold") if name else [None] * columns.size
     if name and not listed and split_name(Location(columns.source))[1] in GRIDS:
-        check_retyped("gold", pa.array(cells, pa.string()), Location(columns.source), options)
+        cells = [*as_meant("gold", cells, lambda: shaped["question"], Location(columns.source), options)]
     golds, unshuffled = [answers(cell, name or "") for cell in cells], None
     if listed:
         if (most := max(map(len, listed))) > len(LETTERS):

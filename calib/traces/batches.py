@@ -1,13 +1,16 @@
 """Some rows of an input, whose columns are built only when asked for: most jobs want only a few."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
+
+SAMPLED_CELLS = 100
 
 Record = dict[str, Any]
 
@@ -27,6 +30,10 @@ class Columns:
     def values(self, name: str) -> list[Any]:
         return self.column(name).to_pylist() if name in self.names else [None] * self.size
 
+    def sample(self, name: str) -> list[Any]:
+        """The first values that are not missing."""
+        return self.column(name).drop_null()[:SAMPLED_CELLS].to_pylist() if name in self.names else []
+
     @property
     def records(self) -> list[Record]:
         return pa.table({name: self.column(name) for name in self.names}).to_pylist()
@@ -42,6 +49,11 @@ class Records:
 
     def values(self, name: str) -> list[Any]:
         return [record.get(name) for record in self.records]
+
+    def sample(self, name: str) -> list[Any]:
+        return list(
+            islice((record[name] for record in self.records if record.get(name) is not None), SAMPLED_CELLS)
+        )
 
     def column(self, name: str) -> pa.Array:
         return as_array(self.values(name))
@@ -65,7 +77,7 @@ def as_array(values: Sequence[Any]) -> pa.Array:
 
 def as_text(value: Any) -> str | None:
     """Text as it is, and anything else as JSON."""
-    if value is None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text.encode(errors="replace").decode()  # JSON can hold half of an emoji, which UTF-8 cannot

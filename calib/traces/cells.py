@@ -125,6 +125,7 @@ def _verdicts(column: pa.Array, own: Mapping[str, bool | None]) -> pa.Array:
     words = VERDICTS | {_folded(word): verdict for word, verdict in own.items()}
 
     def verdict(text: str) -> bool | None:
+        text = text if text in words else text.rstrip(".")
         if text not in words:
             raise ValueError(
                 "is not a verdict. Write true or false (yes or no, 1 or 0), or nothing if ungraded, "
@@ -203,6 +204,8 @@ def _parse_each(
 
 
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(column.type):  # pandas writes NaN for a missing text
+        column = pc.if_else(pc.is_nan(column), None, column)
     try:
         return column.cast(kind)
     except pa.ArrowException:

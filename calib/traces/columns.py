@@ -5,8 +5,7 @@ import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
-
-import pyarrow as pa
+from itertools import islice
 
 from calib.errors import InputError
 from calib.storage import Location
@@ -17,7 +16,6 @@ from calib.traces.schema import SCHEMA
 
 MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "calib score"}
 IDS = ("question_id", "id", "qid", "unique_id")
-SAMPLED_CELLS = 100
 
 
 def simplified(name: str) -> str:
@@ -34,6 +32,10 @@ def find_column(wanted: str, names: Sequence[str], source: Location | str) -> st
             f"{source}: {matches} could each be {wanted!r}. Choose one with --column {wanted}=NAME."
         )
     return matches[0] if matches else None
+
+
+def first_column(candidates: Sequence[str], names: Sequence[str], source: Location | str) -> str | None:
+    return next(filter(None, (find_column(wanted, names, source) for wanted in candidates)), None)
 
 
 def match_columns(
@@ -85,13 +87,16 @@ def usage(used: Mapping[str, str], unused: Sequence[str], batch: Batch) -> str:
 
 def _holds_text(batch: Batch, name: str) -> bool:
     """Words at any depth. Of a column that was not decoded, only the type is known."""
-    cells = batch.column(name)
-    if cells.null_count == len(cells):
-        return "string" in str(cells.type)
-    if "string" not in str(cells.type):
-        return False
-    sample = cells.drop_null()[:SAMPLED_CELLS].to_pylist()
-    return pa.types.is_nested(cells.type) or any(re.search(r"[^\W\d]", cell) for cell in sample)
+    if not (sample := batch.sample(name)):
+        return "string" in str(batch.column(name).type)
+    return any(map(_has_words, sample))
+
+
+def _has_words(value: object, levels: int = 5) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return not levels or any(_has_words(item, levels - 1) for item in islice(items, 20))
+    return isinstance(value, str) and bool(re.search(r"[^\W\d]", value))
 
 
 def _listing(names: Sequence[str]) -> str:

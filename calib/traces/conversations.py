@@ -1,15 +1,13 @@
 """Chats as teams log them, as `messages`, and passages as `context`."""
 
-import ast
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from calib.traces.batches import Record, as_text
+from calib.traces.batches import as_text
 from calib.traces.cells import BadCell
+from calib.traces.turns import SPEAKER, UNSHOWN, Turn, first_of, read_turns
 
 # Ours, and the columns that may hold each.
 COLUMNS = {
@@ -17,25 +15,8 @@ COLUMNS = {
     "history": ("history", "chat_history", "conversation_history"),
     "system": ("system", "system_prompt"),
 }
-ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "customer", "client", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "agent"), "assistant"),
-    **dict.fromkeys(("function_call", "tool_call", "reasoning"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython", "function_call_output"), "tool"),
-}
-ROLE_KEYS = ("role", "from", "speaker", "author", "sender", "type")
-CONTENT_KEYS = ("content", "value", "text", "parts", "message", "output", "refusal")
 PASSAGES = ("passage", "contexts", "passages", "retrieved_contexts", "documents")
 PASSAGE_KEYS = ("text", "content", "page_content", "passage", "passage_text", "paragraph_text")
-UNSHOWN = re.compile(r"\[(\w+) not shown\]")
-
-_SPEAKER = re.compile(
-    r"^(system|user|human|customer|assistant|ai|bot|agent): ?", re.IGNORECASE | re.MULTILINE
-)
-_TURNS_AS_TEXT = re.compile(r"""\s*(\[\s*(\{|\[\s*["'])|\{\s*["'](messages|conversations)["'])""")
-
-Turn = dict[str, str]
 
 
 def text_id(question: str, messages: Sequence[Turn] | None = None, context: str | None = None) -> str:
@@ -45,12 +26,16 @@ def text_id(question: str, messages: Sequence[Turn] | None = None, context: str 
     return blake2b(" ".join(f"{context or ''} {question}".split()).encode(), digest_size=8).hexdigest()
 
 
-def holds_turns(cells: Sequence[Any]) -> bool:
-    """Whether a column is one of conversations, and not of ids, counts or plain text."""
+def holds_turns(name: str, cells: Sequence[Any]) -> bool:
+    """Whether a column is one of conversations, and not of ids, counts, prompts or other lists."""
     cell = next((cell for cell in cells if cell and cell != "[]"), None)
-    if isinstance(cell, str):
-        return bool(_TURNS_AS_TEXT.match(cell)) or len(_SPEAKER.findall(cell)) > 1
-    return isinstance(cell, list | dict)
+    if isinstance(cell, str) and not re.match(r"\s*[\[{]", cell):
+        return any(name in names for names in COLUMNS.values()) and len(SPEAKER.findall(cell)) > 1
+    try:
+        return bool(read_turns(cell))
+    except (ValueError, TypeError, RecursionError):
+        # Under these names, objects are a broken conversation, and the fault is told with its row.
+        return name in ("messages", "conversations") and "{" in str(cell)[:5]
 
 
 def read_conversations(
@@ -79,7 +64,7 @@ def passage(cell: Any) -> str | None:
     """A context as text. Several passages stand a blank line apart, each under its title."""
     if isinstance(cell, list):
         return "\n\n".join(filter(None, map(passage, cell))) or None
-    if isinstance(cell, dict) and isinstance(text := _first(cell, PASSAGE_KEYS), str):
+    if isinstance(cell, dict) and isinstance(text := first_of(cell, PASSAGE_KEYS), str):
         cell = f"{cell['title']}\n{text}" if cell.get("title") else text
     return (as_text(cell) or "").strip() or None
 
@@ -96,18 +81,7 @@ def cell_text(cell: Any) -> str | None:
     """What a message says, or any other value as JSON."""
     turns = cell if isinstance(cell, list) else [cell]
     is_reply = all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in turns)
-    return as_text(_split_reply(_turns(turns))[1] if is_reply else cell)
-
-
-def message_text(message: Record) -> str:
-    """What one turn says, with its thinking and its calls of tools."""
-    pieces = [_content(_first(message, CONTENT_KEYS))]
-    if isinstance(thinking := _first(message, ("reasoning_content", "reasoning")), str):
-        pieces.insert(0, f"<think>{thinking}</think>")
-    calls = message.get("tool_calls") or [
-        message.get("function_call") or ("arguments" in message and message)
-    ]
-    return "\n".join(filter(None, [*pieces, *(_tool_call(call) for call in calls if call)]))
+    return as_text(_split_reply(read_turns(turns))[1] if is_reply else cell)
 
 
 def _conversation(
@@ -121,8 +95,8 @@ def _conversation(
     if question == messages or (isinstance(question, list) and not messages):
         messages, question = question, None
     question, response = as_text(question), cell_text(response)
-    turns, reply = _split_reply(logged := _turns(messages))
-    earlier = _turns(history)
+    turns, reply = _split_reply(logged := read_turns(messages))
+    earlier = read_turns(history)
     if question and not turns and earlier and earlier[-1] == {"role": "user", "content": question}:
         earlier.pop()
     asked = not question or any(
@@ -149,90 +123,3 @@ def _split_reply(turns: list[Turn]) -> tuple[list[Turn], str | None]:
     while end and turns[end - 1]["role"] == "assistant":
         end -= 1
     return turns[:end], "\n\n".join(turn["content"] for turn in turns[end:]) if end < len(turns) else None
-
-
-def _turns(cell: Any) -> list[Turn]:
-    if isinstance(cell, str):
-        cell = _from_text(cell)
-    if isinstance(cell, dict):
-        cell = _first(cell, COLUMNS["messages"]) or [cell]
-    turns: list[Turn] = []
-    for item in cell or ():
-        if isinstance(item, str) and item.startswith("{"):  # a list whose items had no common type
-            item = _parsed(item)
-        if isinstance(item, list) and len(item) == 2:
-            pairs = [item] if item[0] in ROLES else zip(("user", "assistant"), item, strict=True)
-            turns += [_turn({"role": role, "content": text}) for role, text in pairs if text is not None]
-        elif isinstance(item, dict) and not _first(item, ROLE_KEYS) and item.keys() & ROLES:
-            turns += [
-                _turn({"role": role, "content": text})
-                for role, text in item.items()
-                if role in ROLES and text
-            ]
-        elif isinstance(item, dict):
-            turns.append(_turn(item))
-        else:
-            raise ValueError(
-                f"the turn {item!r:.40} has no role. Write each as an object with role and content"
-            )
-    return turns
-
-
-def _from_text(text: str) -> Any:
-    if text.lstrip().startswith(("[", "{")):
-        return _parsed(text)
-    before, *pieces = _SPEAKER.split(text)
-    opening = [["system" if pieces else "user", before.strip()]] if before.strip() else []
-    return opening + [
-        [role.lower(), said.strip()] for role, said in zip(pieces[::2], pieces[1::2], strict=True)
-    ]
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text, strict=False)
-    try:  # as pandas writes a list, or an array with no commas
-        return ast.literal_eval(re.sub(r"\}\n\s*\{", "}, {", text.strip()))
-    except (ValueError, SyntaxError, MemoryError):
-        raise ValueError(f"{text!r:.40} is not valid JSON. Was the cell cut short?") from None
-
-
-def _turn(message: Record) -> Turn:
-    role = _first(message, ROLE_KEYS)
-    if isinstance(message.get("data"), dict):  # LangChain
-        message = message["data"]
-    if (known := ROLES.get(str(role).strip().lower())) is None:
-        raise ValueError(f"the role {role!r:.40} is none of system, user, assistant and tool")
-    if not message.keys() & {*CONTENT_KEYS, "tool_calls", "function_call", "arguments", "summary"}:
-        raise ValueError(f"a turn has no content, only {', '.join(message):.60}")
-    attached = [f"[{kind} not shown]" for kind in ("images", "image", "audio") if message.get(kind)]
-    return {"role": known, "content": as_text("\n".join([message_text(message), *attached])) or ""}
-
-
-def _content(content: Any) -> str:
-    if isinstance(content, list):
-        return "\n".join(filter(None, map(_content, content)))
-    if not isinstance(content, dict):
-        return as_text(content) or ""
-    kind = str(content.get("type") or next((key for key, value in content.items() if value), ""))
-    if re.search("image|audio|video|file|document|inline_?data", kind, re.IGNORECASE):
-        return f"[{re.sub(r'^input_|_url$', '', kind)} not shown]"
-    if kind in ("thinking", "reasoning"):
-        return f"<think>{content.get(kind) or ''}</think>"
-    if kind == "tool_use":
-        return _tool_call(content)
-    inner = _first(content, ("text", "content", "parts", "refusal"))
-    return "" if kind == "text" and not inner else _content(inner) if inner else as_text(content) or ""
-
-
-def _tool_call(call: Record) -> str:
-    called = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = _first(called, ("arguments", "input", "args"))
-    with suppress(TypeError, ValueError):
-        arguments = json.loads(arguments)
-    described = {"name": _first(called, ("name", "function")), "arguments": arguments}
-    return f"<tool_call>{as_text(described)}</tool_call>"
-
-
-def _first(record: Record, keys: Sequence[str]) -> Any:
-    return next((record[key] for key in keys if record.get(key) not in (None, "")), None)

@@ -30,7 +30,14 @@ _FOOTNOTE = re.compile(
     r"(sources?|notes?):.*|(generated|exported) (by|on|at|from) .*|\(?\d+ rows?\b.{0,12}", re.I
 )
 _UNIT = re.compile(
-    r"[(\[][^\d()\[\]]{1,20}[)\]]|\((0|1) ?(-|/|to) ?(0|1|10|100)\)|%|text|string|units?", re.I
+    r"[(\[][^\d()\[\]]{2,20}[)\]]|[(\[]?([-\N{EN DASH}%$€£]|0 ?(-|/|to) ?1(00?)?)[)\]]?"
+    r"|units?|text|string|number|float|int(eger)?|bool(ean)?|percent|fraction|probability|tokens|count"
+    r"|usd|eur|gbp|[kcm]m|[km]g|ms|sec(onds)?",
+    re.IGNORECASE,
+)
+# A row that has one of these is the header, and not the row of group names above it.
+_COLUMN_NAME = re.compile(
+    r"\s*(question|problem|prompt|answer|gold|response|confidence|correct)\s*", re.IGNORECASE
 )
 _RULE = re.compile(r"(\s*:?[-=_]{3,}:?\s*)+")
 
@@ -55,6 +62,9 @@ def find_header(rows: Sequence[Cells], given: Sequence[str] = ()) -> Layout:
     # Rows with numbers are data: the header is the row before, and they have too many cells.
     if any(cell.strip().replace(".", "", 1).isdigit() for cell in rows[start]):
         start = max((i for i in range(start) if reach[i] > 1), default=start)
+    above, below = (any(map(_COLUMN_NAME.fullmatch, row)) for row in [*rows[start : start + 2], []][:2])
+    if below and not above and not all(rows[start]):
+        start += 1
     if (width := reach[start]) == 1:
         return Layout(True, 0, start)
     misfits = sum(reach[i] > width or len(rows[i]) == reach[i] == 1 for i in range(start, len(rows)))

@@ -18,8 +18,9 @@ UNKNOWN_MODEL = "unknown"
 class Keys:
     """Fills in and checks keys, batch after batch. It keeps 64-bit hashes, and never the text."""
 
-    def __init__(self, apart: Sequence[str]) -> None:
+    def __init__(self, apart: Sequence[str], by_question_alone: bool = False) -> None:
         self.apart = apart
+        self.texts = ["question"] if by_question_alone else ["question", "messages", "context"]
         self.numbered = HashCounts()  # the question of each row whose sample was counted here
         self.given = HashCounts()  # the key of each other row
         self.ids = HashCounts()
@@ -31,11 +32,12 @@ class Keys:
         `loose_ids` come from a column that was not meant for this, so one may stand for several questions.
         """
         given = _column(table, "question_id")
+        asked = table.select([name for name in self.texts if name in table.column_names])
         table = with_columns(
             table,
             model=_column(table, "model").fill_null(UNKNOWN_MODEL),
             dataset=_column(table, "dataset").fill_null(part.dataset),
-            question_id=_question_ids(table, given, part.stem, first_row),
+            question_id=_question_ids(asked, given, part.stem, first_row),
         )
         has_texts = "question" in table.column_names and given.null_count < len(given)
         if has_texts and loose_ids:

@@ -24,6 +24,9 @@ class Options(FileOptions, total=False):
     confidence_scale: float | None  # what a bare confidence is out of, if not 1
     verdicts: Mapping[str, bool | None]  # the user's own words for right, wrong and not graded
     questions: str | None  # the questions that the rows answer, matched by id
+    # For a run folder of format 1, whose rows are found by their keys: those came from the column
+    # `question` alone, with no `id`, conversation, context, pooling of seeds or newer importer.
+    format_1_keys: bool
 
 
 def note(options: FileOptions, sentence: str) -> None:

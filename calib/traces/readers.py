@@ -11,12 +11,13 @@ from calib.traces import conversations
 from calib.traces.batches import Batch, as_text
 from calib.traces.cells import TYPES, BadCell, signal, typed
 from calib.traces.files import GRIDS, concat, iter_batches, memory_batches, split_name
+from calib.traces.importers.protocol import Importer
 from calib.traces.importers.registry import IMPORTERS, default_names, imported, matching
 from calib.traces.joining import Questions
 from calib.traces.keys import Keys, text_ids
 from calib.traces.options import Options, note
 from calib.traces.parts import Part, find_parts, with_distinct_names
-from calib.traces.retyped import check_retyped
+from calib.traces.retyped import as_meant
 from calib.traces.schema import KEY, SIGNAL_PREFIX
 from calib.traces.scorers import SCORER_KEY
 from calib.traces.seeds import pool_seeds
@@ -45,7 +46,10 @@ def iter_traces(inputs: Sequence[Any], **options: Unpack[Options]) -> Iterator[p
 
 def list_parts(inputs: Sequence[Any], **options: Unpack[Options]) -> list[Part]:
     """The files to read, each with its data set's name."""
-    return with_distinct_names(pool_seeds(find_parts(inputs), partial(_first_questions, options), options))
+    parts = find_parts(inputs)
+    if not options.get("format_1_keys"):
+        parts = pool_seeds(parts, partial(_first_questions, options), options)
+    return with_distinct_names(parts)
 
 
 def iter_part(part: Part, numbered: bool = True, **options: Unpack[Options]) -> Iterator[pa.Table]:
@@ -75,7 +79,7 @@ def _first_questions(options: Options, part: Part) -> set[object] | None:
 class _Reader:
     def __init__(self, options: Options, numbered: bool = True) -> None:
         self.options, self.numbered = options, numbered
-        self.keys = Keys(options.get("apart", SCORER_KEY))
+        self.keys = Keys(options.get("apart", SCORER_KEY), options.get("format_1_keys", False))
         self.questions = Questions(source, options) if (source := options.get("questions")) else None
         self.rows = 0
         self.described: set[tuple[str, ...]] = set()
@@ -87,8 +91,12 @@ class _Reader:
             sources.see(batch)
             try:
                 table = self._table(batch, sources, part)
-                if not done and self.options.get("as_samples") and _has_row_ids(table, sources):
-                    sources.row_ids = True
+                if not done and _has_row_ids(table, sources):
+                    note(
+                        self.options,
+                        f"{part.dataset}: Its ids number the samples, so questions go by their text.",
+                    )
+                    sources.ignores_id = True
                     table = self._table(batch, sources, part)
                 table = self._finished(table, sources, part, done)
             except BadCell as error:
@@ -105,6 +113,10 @@ class _Reader:
 
     def _batches(self, part: Part, sources: Sources) -> Iterator[Batch]:
         """The file's rows, through the importers that know its format."""
+
+        def importers(names: list[str]) -> list[Importer]:
+            return [] if part.of_run else matching(names, self.options)
+
         loaders = {importer.suffix: importer.load for importer in IMPORTERS.values()}
         if part.data is not None:
             batches = memory_batches(part.data)
@@ -114,12 +126,12 @@ class _Reader:
             batches = iter_batches(
                 part.location,
                 self.options,
-                lambda names: names if matching(names) and not part.of_run else sources.select(names),
+                lambda names: names if importers(names) else sources.select(names),
             )
         done = 0
         for batch in batches:
             size = batch.size
-            for importer in () if part.of_run else matching(batch.names):
+            for importer in importers(batch.names):
                 note(self.options, f"{part.dataset}: Read as {importer.title}.")
                 batch = imported(importer, batch, part.location, done, self.options)
                 sources.defaults = default_names(importer, batch.names, part.location) | sources.defaults
@@ -142,21 +154,24 @@ class _Reader:
             columns |= {name: pa.array(cells, TYPES[name]) for name, cells in read.items()}
         for ours, theirs in matched.items():
             try:
-                columns[ours] = self._typed(ours, batch, theirs, part)
+                columns[ours] = self._typed(ours, batch, matched, part)
             except BadCell as error:
                 error.column = theirs
                 raise
         table = pa.table(columns)
         return self.questions.join(table) if self.questions else table
 
-    def _typed(self, name: str, batch: Batch, theirs: str, part: Part) -> pa.Array:
+    def _typed(self, name: str, batch: Batch, matched: dict[str, str], part: Part) -> pa.Array:
+        theirs = matched[name]
         column = batch.column(theirs) if theirs in batch.names else pa.nulls(batch.size)
         if name == "context" and pa.types.is_nested(column.type):
             column = pa.array(map(conversations.passage, batch.values(theirs)), pa.string())
         elif name in ("gold", "answer", "response") and "struct" in str(column.type):
             column = pa.array(map(conversations.cell_text, batch.values(theirs)), pa.string())
         elif name in ("gold", "answer") and split_name(part.location)[1] in GRIDS:
-            column = check_retyped(name, column, part.location, self.options)
+            questions = partial(batch.values, matched.get("question", "question"))
+            cells = as_meant(name, batch.values(theirs), questions, part.location, self.options)
+            column = pa.array(cells, pa.string())
         if name not in TYPES:
             return signal(column) if name.startswith(SIGNAL_PREFIX) else column
         scale = None if part.of_run else self.options.get("confidence_scale")
@@ -172,6 +187,11 @@ class _Reader:
 
     def _finished(self, table: pa.Table, sources: Sources, part: Part, done: int) -> pa.Table:
         gives_samples = "sample" in table.column_names
+        if "question_id" in table.column_names and table["question_id"].null_count:
+            note(
+                self.options,
+                f"{part.dataset}: A row without an id is told apart by its text, or else its number.",
+            )
         table = self.keys.complete(table, part, done, "question_id" in sources.aliases)
         if sources.columns is not None:
             asked = [*KEY, *sources.required, *sources.columns]
@@ -183,7 +203,7 @@ def _has_row_ids(table: pa.Table, sources: Sources) -> bool:
     """Whether `id` differs in every row although the questions repeat, so that it numbers the samples."""
     if "question_id" not in sources.aliases or "question" not in table.column_names:
         return False
-    texts = text_ids(table)
-    return not sources.part.pooled and len(table["question_id"].unique()) == len(table) >= 2 * len(
-        texts.unique()
-    )
+    gives_samples = "sample" in table.column_names and len(table["sample"].unique()) > 1
+    if sources.part.pooled or not (gives_samples or sources.options.get("as_samples")):
+        return False
+    return len(table["question_id"].unique()) == len(table) >= 2 * len(text_ids(table).unique())

@@ -1,35 +1,103 @@
-"""Answers that a spreadsheet has retyped, so that they no longer say what was meant."""
+"""Answers that a spreadsheet has retyped. Often only the rest of the column tells what a cell means."""
 
+import json
 import re
-
-import pyarrow as pa
+from collections.abc import Callable, Sequence
+from datetime import date
 
 from calib.storage import Location
 from calib.traces.cells import BadCell
 from calib.traces.options import FileOptions, note
 
 MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[$€£]?\d[\d.,/ ]*%?")
 # What each form may have been. They are told only among numbers, where nobody would type them.
-FORMS = {
+DOUBTFUL = {
     r"\([$€£]?\d+(?:[.,]\d{3})*(?:\.\d+)?\)": "may be positive, or negative as accountants write it",
     r"[$€£]?\d[\d.,]*-": "may be a negative number with its sign at the end",
     rf"\d\d?-{MONTH}|{MONTH}-\d\d": "looks like a fraction or a range that a spreadsheet has made a date",
     r"\d\.\d{1,5}E\+(?:1[1-9]|[2-9]\d)": "looks like a long number that a spreadsheet has rounded",
     r"#{3,}": "is what a spreadsheet shows in too narrow a column",
 }
-ANY_FORM = re.compile("|".join(FORMS))
+SERIAL_DAYS = range(18_264, 54_790)  # 1950 to 2049
+
+_ANY_DOUBTFUL = re.compile("|".join(DOUBTFUL))
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[$€£]?\d[\d.,/\s]*%?")
+_COMMA_NUMBER = re.compile(r"-?(\d{1,3}([.\s]\d{3})+|\d+)(,\d+)?")
+_SURELY_COMMA_NUMBER = re.compile(r"-?\d{1,3}(([.\s]\d{3})+,\d+|(\.\d{3}){2})")
+_DATE = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})")
+_YEAR_FIRST = re.compile(r"(\d{4})([/.])(\d\d?)\2(\d\d?)")
+_ASKS_FOR_DATE = re.compile(r"^when\b|\b(what|which|the) (date|day)\b", re.IGNORECASE)
+
+Cells = Sequence[str | None]
 
 
-def check_retyped(name: str, column: pa.Array, source: Location, options: FileOptions) -> pa.Array:
-    """Raises BadCell for a gold answer. A model may have written any of these, so its answers get a note."""
-    cells = [cell.strip() for cell in column.drop_null().unique().to_pylist() if isinstance(cell, str)]
-    odd = list(filter(ANY_FORM.fullmatch, cells))
-    numbers = sum(map(bool, map(NUMBER.fullmatch, cells)))
-    if odd and numbers and numbers >= 0.6 * (len(cells) - len(odd)):
-        cause = f"{odd[0]!r} " + next(cause for form, cause in FORMS.items() if re.fullmatch(form, odd[0]))
-        if name == "gold":
-            row = next(row for row, cell in enumerate(column.to_pylist()) if cell and cell.strip() == odd[0])
-            raise BadCell(row, f"{cause}. Write it plainly, as in -4 or 1/2, in a column formatted as text")
-        note(options, f"{source.name}: The {name} {cause}. It is read as it stands.")
-    return column
+def as_meant(
+    name: str, cells: Cells, questions: Callable[[], Cells], source: Location, options: FileOptions
+) -> Cells:
+    """The column `gold` or `answer`. Raises BadCell for doubtful gold. A model may have written anything."""
+    distinct = list(dict.fromkeys(cell.strip() for cell in cells if cell and cell.strip()))
+    meant, doubt = _comma_numbers(distinct), _doubtful_number(distinct) or _serial_date(distinct, questions)
+    if name == "gold" and not meant:
+        meant, doubt_of_dates = _dates(distinct)
+        doubt = doubt or doubt_of_dates
+    if doubt and name == "gold":
+        row = next(row for row, cell in enumerate(cells) if cell and cell.strip() == doubt[0])
+        raise BadCell(
+            row,
+            f"{doubt[0]!r} {doubt[1]}. Write it as in -4, 1/2 or 2024-01-31, in a column formatted as text",
+        )
+    if doubt:
+        note(options, f"{source.name}: The {name} {doubt[0]!r} {doubt[1]}. It is read as it stands.")
+    return [cell and meant.get(cell.strip(), cell) for cell in cells] if meant else cells
+
+
+def _doubtful_number(cells: list[str]) -> tuple[str, str] | None:
+    odd = list(filter(_ANY_DOUBTFUL.fullmatch, cells))
+    if not odd or sum(map(bool, map(_NUMBER.fullmatch, cells))) < max(1, 0.6 * (len(cells) - len(odd))):
+        return None
+    return odd[0], next(cause for form, cause in DOUBTFUL.items() if re.fullmatch(form, odd[0]))
+
+
+def _serial_date(cells: list[str], questions: Callable[[], Cells]) -> tuple[str, str] | None:
+    if not cells or not all(
+        len(cell) == 5 and cell.isdecimal() and int(cell) in SERIAL_DAYS for cell in cells
+    ):
+        return None
+    asking = [bool(_ASKS_FOR_DATE.search(question)) for question in questions() if question]
+    return (
+        (cells[0], "looks like a date that a spreadsheet shows as a number")
+        if sum(asking) * 2 > len(asking)
+        else None
+    )
+
+
+def _comma_numbers(cells: list[str]) -> dict[str, str]:
+    """Beside `10.400,5`, `1.250` is 1250."""
+    numbers = (
+        list(filter(_NUMBER.fullmatch, cells)) if any(map(_SURELY_COMMA_NUMBER.fullmatch, cells)) else []
+    )
+    if not all(map(_COMMA_NUMBER.fullmatch, numbers)):
+        return {}
+    return {cell: re.sub(r"[.\s]", "", cell).replace(",", ".") for cell in numbers}
+
+
+def _dates(cells: list[str]) -> tuple[dict[str, str], tuple[str, str] | None]:
+    """Beside `25/11/2022`, `04/03/2021` is in March. Each keeps its own spelling as a second answer."""
+    found = [match for cell in cells if (match := _DATE.fullmatch(cell) or _YEAR_FIRST.fullmatch(cell))]
+    if len(found) * 2 <= len(cells):
+        return {}, None
+    day_first = _as_dates(found, lambda a, b, c: (a, b, c) if a > 31 else (c, b, a))
+    month_first = _as_dates(found, lambda a, b, c: (a, b, c) if a > 31 else (c, a, b))
+    unclear = [cell for cell in day_first if month_first.get(cell, day_first[cell]) != day_first[cell]]
+    if unclear and "." not in unclear[0]:  # nobody puts the month first between points
+        return {}, (unclear[0], "may have the day or the month first")
+    return {cell: json.dumps([day, cell]) for cell, day in (day_first or month_first).items()}, None
+
+
+def _as_dates(
+    found: list[re.Match[str]], order: Callable[[int, int, int], tuple[int, int, int]]
+) -> dict[str, str]:
+    try:
+        return {match[0]: date(*order(*map(int, match.group(1, 3, 4)))).isoformat() for match in found}
+    except ValueError:
+        return {}

@@ -6,10 +6,11 @@ from fnmatch import fnmatchcase
 from calib.errors import InputError
 from calib.traces import conversations
 from calib.traces.batches import Batch
-from calib.traces.columns import IDS, find_column, match_columns, missing_column, usage
+from calib.traces.columns import IDS, first_column, match_columns, missing_column, usage
 from calib.traces.options import Options
 from calib.traces.parts import Part
 from calib.traces.schema import KEY, SCHEMA
+from calib.traces.scorers import SCORER_KEY, WORDING
 
 # Read as ours only where a job needs a column that the file does not have by its own name.
 STAND_INS = {
@@ -17,16 +18,7 @@ STAND_INS = {
     "response": ("completion", "output", "generation"),
 }
 ASKED = ("question", "context", *conversations.COLUMNS)  # all that an id made from text covers
-BOOKKEEPING = (
-    "scorer",
-    "scorer_wording",
-    "adapter",
-    "answered_by",
-    "grader",
-    "status",
-    "finish_reason",
-    "error",
-)
+BOOKKEEPING = (*SCORER_KEY, WORDING, "answered_by", "grader", "status", "finish_reason", "error")
 
 
 class Sources:
@@ -40,7 +32,7 @@ class Sources:
         self.defaults: dict[str, str] = {}  # ours to theirs, as the file's format has it
         self.aliases: dict[str, str] = {}  # the same, for columns that go by a common name
         self.chats: set[str] = set()  # the file's columns that hold conversations
-        self.row_ids = False  # whether its `id` numbers the rows, not the questions
+        self.ignores_id = options.get("format_1_keys", False)  # or it numbers the rows, not the questions
 
     def select(self, names: list[str]) -> list[str]:
         """The columns worth decoding, before any has been seen."""
@@ -49,9 +41,9 @@ class Sources:
 
     def see(self, batch: Batch) -> None:
         self.names = list(dict.fromkeys([*self.names, *batch.names]))
-        for name in self._maybe_chats().values():
-            if name not in self.chats and conversations.holds_turns(batch.values(name)):
-                self.chats.add(name)
+        for name, found in self._maybe_chats().items():
+            if found not in self.chats and conversations.holds_turns(name, batch.sample(found)):
+                self.chats.add(found)
         matched = self.matched()
         has_chats = "messages" in matched or "history" in matched
         for name in self.required:
@@ -60,12 +52,9 @@ class Sources:
 
     def missing(self, name: str) -> InputError:
         error = missing_column(name, self.names, self.part.location)
-        could_join = name in ("question", "gold") and {"question_id", "id"} & {*self.names}
-        return (
-            InputError(f"{error} --questions FILE takes it from the questions, by id.")
-            if could_join
-            else error
-        )
+        if name in ("question", "gold") and self._find(IDS):
+            return InputError(f"{error} --questions FILE takes it from the questions, by id.")
+        return error
 
     def matched(self) -> dict[str, str]:
         """The columns to read, each mapped to its name in the file."""
@@ -100,9 +89,7 @@ class Sources:
         return usage(used, unused, batch)
 
     def _find(self, candidates: Sequence[str]) -> str | None:
-        return next(
-            filter(None, (find_column(name, self.names, self.part.location) for name in candidates)), None
-        )
+        return first_column(candidates, self.names, self.part.location)
 
     def _maybe_chats(self) -> dict[str, str]:
         stand_ins = ("question", *STAND_INS["question"], "input")
@@ -110,7 +97,9 @@ class Sources:
         wanted = (
             self.columns is None or {*self.asked} & {*ASKED, "response"} or not self._find(["question_id"])
         )
-        return {name: found for name in candidates if wanted and (found := self._find([name]))}
+        if not wanted or self.options.get("format_1_keys"):
+            return {}
+        return {name: found for name in candidates if (found := self._find([name]))}
 
     def _chat_names(self, rename: Mapping[str, str]) -> dict[str, str]:
         """A column is a conversation by what it holds. One of our names that holds none is set aside."""
@@ -125,11 +114,12 @@ class Sources:
 
     def _aliases(self, taken: set[str], rename: Mapping[str, str]) -> dict[str, str]:
         candidates = {
-            "question_id": () if self.row_ids else IDS,
+            "question_id": () if self.ignores_id else IDS,
             "context": (*conversations.PASSAGES, "body"),
         }
-        if not self.chats:
-            candidates |= {name: others for name, others in STAND_INS.items() if name in self.required}
+        candidates |= {name: others for name, others in STAND_INS.items() if name in self.required}
+        if self.chats:
+            candidates.pop("question", None)
         found = {ours: self._find(others) for ours, others in candidates.items() if ours not in taken}
         return {ours: theirs for ours, theirs in found.items() if theirs and theirs not in rename.values()}
 

@@ -2,9 +2,10 @@
 
 import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 from zipfile import BadZipFile
 
@@ -13,26 +14,43 @@ from calib.storage import Location
 from calib.traces.grid import SAMPLE_ROWS, Cells, find_header
 from calib.traces.options import FileOptions, note
 
+MAX_CELLS = 50_000_000
+
 
 def sheet_rows(source: Location, options: FileOptions) -> Iterator[Cells]:
     """The header, and the rows below it."""
+    sheet = _choose_sheet(_sheets(source, values=False), source, options)
+    if sheet.max_row * sheet.max_column > MAX_CELLS:
+        raise InputError(
+            f"{source}: the sheet {sheet.title} spans {sheet.dimensions}, which is too much. Save it as CSV."
+        )
+    if formulas := [cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"]:
+        sheet = next(other for other in _sheets(source, values=True) if other.title == sheet.title)
+    for formula in formulas:
+        if (cell := sheet[formula.coordinate]).value is None and cell.data_type != "str":
+            raise InputError(
+                f"{source}: the cell {cell.coordinate} holds a formula that was never worked out. Open the "
+                "workbook and save it or, if the cell is text that begins with =, write the file as CSV."
+            )
+    rows = list(_rows(sheet))
+    for merged in sheet.merged_cells.ranges:  # what spans several rows is said of each
+        for row in rows[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    if not (given := list(options.get("header") or ())):
+        return iter(rows[find_header(rows[:SAMPLE_ROWS]).titles :])
+    if any(any(row[len(given) :]) for row in rows):
+        raise InputError(f"{source} has more columns than the {len(given)} that --columns names.")
+    return iter([given, *rows])
+
+
+def _sheets(source: Location, values: bool) -> list[Any]:
+    """With each formula's last result, or with the formula itself."""
     import openpyxl
 
     try:
-        with source.open() as file:
-            with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which are not read
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            rows = _rows(_choose_sheet(book.worksheets, source, options))
-            sample, given = list(islice(rows, SAMPLE_ROWS)), list(options.get("header") or ())
-            table = [given, *sample] if given else sample[find_header(sample).titles :]
-            width = max(map(len, table), default=0)
-            for row in chain(table, rows):
-                if any(row[len(given) or width :]):
-                    raise InputError(
-                        f"{source}: the row {', '.join(row):.80} has more cells than the header."
-                    )
-                yield row + [""] * ((len(given) or width) - len(row))
-    except (BadZipFile, LookupError, SyntaxError, ValueError) as error:
+        with source.open() as file, warnings.catch_warnings(action="ignore"):  # of styles and extensions
+            return openpyxl.load_workbook(file, data_only=values).worksheets
+    except (BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {source} as a workbook: {error}. Save it anew, or as CSV.") from None
 
 
@@ -60,7 +78,6 @@ def _table_size(sheet: Any) -> tuple[int, int]:
 
 
 def _rows(sheet: Any) -> Iterator[Cells]:
-    sheet.reset_dimensions()  # some programs state too small a range, which would cut the table short
     return ([_text(cell.value, cell.number_format or "") for cell in row] for row in sheet.iter_rows())
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.batches import Record, Records, as_text
-from calib.traces.conversations import message_text
 from calib.traces.importers.logprobs import token_columns
 from calib.traces.importers.protocol import Importer
 from calib.traces.options import Options, note
 from calib.traces.schema import Status
+from calib.traces.turns import message_text
 
 SAMPLES_PER_BATCH = 256
 VERDICTS = {"c": True, "i": False, "n": False, "yes": True, "no": False, "true": True, "false": False}

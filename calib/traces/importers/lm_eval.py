@@ -90,7 +90,7 @@ def _gold(target: str, options: list[str], best: int, correct: bool | None) -> i
 def _asked(prompt: Any) -> Record:
     """For a server's chat API, the prompt is the conversation as JSON, alone in a list."""
     prompt = prompt[0] if isinstance(prompt, list) and isinstance(prompt[0], str) else prompt
-    return {"messages": prompt} if holds_turns([prompt]) and str(prompt)[0] == "[" else {"question": prompt}
+    return {"messages": prompt} if holds_turns("prompt", [prompt]) else {"question": prompt}
 
 
 IMPORTER = Importer(

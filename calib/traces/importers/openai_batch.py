@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from calib.storage import Location
 from calib.traces.batches import Record, as_text
-from calib.traces.conversations import message_text
 from calib.traces.importers.logprobs import token_columns
 from calib.traces.importers.protocol import Importer
 from calib.traces.options import Options
 from calib.traces.schema import Status
+from calib.traces.turns import message_text
 
 
 def _rows(records: Iterator[Record], source: Location, options: Options) -> list[Record]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces.batches import Batch, Record, Records
-from calib.traces.columns import find_column
+from calib.traces.columns import first_column
 from calib.traces.importers import (
     conftuner,
     deepconf,
@@ -29,18 +29,17 @@ IMPORTERS = {
     "predictions": predictions.IMPORTER,
     "logprobs": logprobs.IMPORTER,
 }
+IMPORTERS_OF_FORMAT_1 = [conftuner.IMPORTER]
 
 
-def matching(names: Collection[str]) -> list[Importer]:
-    return [importer for importer in IMPORTERS.values() if importer.matches(names)]
+def matching(names: Collection[str], options: Options) -> list[Importer]:
+    known = IMPORTERS_OF_FORMAT_1 if options.get("format_1_keys") else IMPORTERS.values()
+    return [importer for importer in known if importer.matches(names)]
 
 
 def default_names(importer: Importer, names: list[str], source: Location) -> dict[str, str]:
     """Ours to theirs."""
-    found = {
-        ours: next(filter(None, (find_column(name, names, source) for name in theirs)), None)
-        for ours, theirs in importer.names(names).items()
-    }
+    found = {ours: first_column(theirs, names, source) for ours, theirs in importer.names(names).items()}
     return {ours: theirs for ours, theirs in found.items() if theirs}
 
 

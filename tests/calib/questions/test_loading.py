@@ -31,15 +31,6 @@ HUB_ROWS = {
 
 
 @pytest.fixture
-def load(tmp_path):
-    def from_rows(*rows, **options):
-        (tmp_path / "set.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return load_questions(str(tmp_path / "set.jsonl"), **options)
-
-    return from_rows
-
-
-@pytest.fixture
 def publish(tmp_path, monkeypatch):
     """Lays out a repository where `datasets` looks before it asks the Hub: in the working folder."""
     import datasets

@@ -1,24 +1,15 @@
-import json
 import pickle
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from calib.errors import InputError
 from calib.storage import Location
 from calib.traces import files
+from calib.traces.conversations import text_id
 from calib.traces.readers import iter_part, iter_traces, list_parts, read_traces
 from calib.traces.schema import KEY, SCHEMA, write_parquet
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(name, content):
-        text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
-        Location.of(tmp_path / name).write_bytes(text.encode())
-        return str(tmp_path / name)
-
-    return write
 
 
 def test_rows_of_one_question_share_an_id_in_any_file_and_batch(save, monkeypatch):
@@ -168,3 +159,115 @@ def test_deepconfs_own_file_names_are_numbered_by_their_qid(tmp_path):
         file = tmp_path / "aime" / f"job{qid}" / f"deepconf_simple_qid{qid}_rid0.pkl"
         Location.of(file).write_bytes(pickle.dumps(record))
     assert read_traces([str(tmp_path / "aime")])["dataset"].to_pylist() == ["aime", "aime"]
+
+
+def test_an_id_column_tells_apart_rows_of_one_text(save):
+    tickets = save("a.csv", "id,question\nt1,Refund?\nt2,Refund?\nt2,Refund?\nt2,Hours?\n")
+    table = read_traces([tickets]).to_pydict()
+    assert table["question_id"][:3] == ["t1", "t2", "t2"]
+    assert table["question_id"][3].startswith("t2#")
+    assert table["sample"] == [0, 0, 1, 0]
+    assert read_traces([tickets], columns=[]).to_pydict() == {name: table[name] for name in KEY}
+    assert read_traces([tickets], rename={"question_id": ""})["sample"].to_pylist() == [0, 1, 2, 0]
+
+
+def test_an_id_that_numbers_the_samples_does_not_split_a_vote(save):
+    source = save("a.jsonl", [{"id": n, "question": f"{n // 3}?", "answer": "1"} for n in range(6)])
+    assert read_traces([source], columns=["answer"], as_samples=True)["sample"].to_pylist() == [0, 1, 2] * 2
+
+
+def test_users_own_verdict_words(save):
+    source = save("a.csv", "correct\nThumbs_Up\nthumbs_down\nskipped\nyes\nnone\n")
+    with pytest.raises(InputError, match="--verdict WORD=true"):
+        read_traces([source])
+    words = {"thumbs_up": True, "thumbs_down": False, "skipped": None, "none": False}
+    assert read_traces([source], verdicts=words)["correct"].to_pylist() == [True, False, None, True, False]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_the_notes_name_what_was_used_and_the_text_left_out(tmp_path, suffix):
+    frame = pd.DataFrame({"Ticket": ["Why?"], "response": ["So."], "background": ["Long ago"], "cost": [1.5]})
+    file, notes = tmp_path / f"a.{suffix}", []
+    writers = {"csv": frame.to_csv, "parquet": frame.to_parquet}
+    writers.get(suffix, lambda path, **_: frame.to_json(path, orient="records", lines=True))(
+        file, index=False
+    )
+    read_traces([file], columns=["question", "response"], rename={"question": "Ticket"}, notes=notes)
+    assert notes == ["a: Columns used: Ticket (as question), response. Text columns left out: background."]
+
+
+def test_tables_in_memory_are_read_as_files_are_and_keep_their_order(monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(files, "BATCH_ROWS", 2)
+    columns = {
+        "Question": ["b?", "a?", "b?"],
+        "gold": ["1", None, "1"],
+        "signal_mine": ["-1,5", "2", None],
+        "signal_hidden": [[0.5, 1], [1, 2], [2, 3]],
+        "fingerprint": [-5, 2**62, 0],
+    }
+    reversed_columns = {name: cells[::-1] for name, cells in columns.items()}
+    tables = [
+        pa.table(columns),
+        pd.DataFrame(columns),
+        datasets.Dataset.from_dict(reversed_columns).select([2, 1, 0]),
+    ]
+    for table in tables:
+        read = read_traces([table], columns=["question", "gold", "signal_*", "fingerprint"])
+        assert read.drop_columns(list(KEY[:3])).to_pydict() == {
+            "sample": [0, 0, 1],
+            "question": columns["Question"],
+            "gold": [["1"], None, ["1"]],
+            "signal_mine": [-1.5, 2, None],
+            "signal_hidden": columns["signal_hidden"],
+            "fingerprint": columns["fingerprint"],
+        }
+        assert read["signal_hidden"].type == pa.list_(pa.float32())
+
+
+def test_a_dataframe_of_mixed_cells_and_what_is_no_table():
+    frame = pd.DataFrame({"answer": [1, "x", float("nan")]}, index=pd.Index([7, 8, 9], name="id"))
+    table = read_traces([frame]).to_pydict()
+    assert (table["answer"], table["question_id"]) == (["1", "x", None], ["7", "8", "9"])
+    with pytest.raises(InputError, match="Cannot read a int"):
+        read_traces([3])
+
+
+def test_a_worker_can_leave_samples_to_be_numbered_across_files(save):
+    counted, given = list_parts([save("a.csv", "answer\n1\n"), save("b.csv", "answer,sample\n1,4\n")])
+    assert "sample" not in next(iter_part(counted, numbered=False)).column_names
+    assert next(iter_part(given, numbered=False))["sample"].to_pylist() == [4]
+
+
+def test_a_given_sample_and_a_counted_one_cannot_share_a_key(save):
+    row = {"dataset": "d", "question_id": "q"}
+    sources = [save("a.jsonl", [row]), save("b.jsonl", [row | {"sample": 0}])]
+    for inputs in (sources, sources[::-1]):
+        with pytest.raises(InputError, match="same key"):
+            read_traces(inputs)
+
+
+@pytest.mark.parametrize("depth", [30, 200, 900])
+def test_deep_or_empty_objects_can_be_written_and_read_back(save, tmp_path, depth):
+    line = '{"answer": "1", "empty": {}, "deep": ' + '{"a": ' * depth + "1" + "}" * depth + "}"
+    try:
+        table = read_traces([save("a.jsonl", line)])
+    except InputError as error:
+        assert depth == 900 and "nested too deeply" in str(error)
+    else:
+        write_parquet(table, Location.of(tmp_path / "a.parquet"))
+        assert read_traces([tmp_path / "a.parquet"]) == table
+
+
+def test_a_run_of_format_1_finds_its_rows_by_the_keys_that_they_had(save):
+    chat = [{"role": "user", "content": "Other"}]
+    rows = [{"id": n, "question": "Is it 5?", "context": str(n), "messages": chat} for n in range(2)]
+    nemo = [{"problem": "Why?", "generation": "So.", "expected_answer": "1"}]
+    table = read_traces([save("seed0.jsonl", rows), save("seed1.jsonl", nemo)], format_1_keys=True)
+    plain = text_id("Is it 5?")
+    assert [tuple(row.values()) for row in table.select(KEY[1:]).to_pylist()] == [
+        ("seed0", plain, 0),
+        ("seed0", plain, 1),
+        ("seed1", "seed1:1", 0),
+    ]

@@ -1,0 +1,106 @@
+"""What a question file asks: the question, with its conversation and its context."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from calib.errors import InputError
+from calib.questions.cells import text
+from calib.questions.columns import QuestionColumns
+from calib.traces import conversations
+from calib.traces.columns import missing_column
+from calib.traces.conversations import holds_turns, passage, read_conversations
+from calib.traces.options import FileOptions, note
+
+# Of each group, the first column that a file has is used.
+PLAINLY_QUESTIONS = ("question", "problem", "query", "instruction", "prompt", "turns")
+QUESTIONS = (
+    *PLAINLY_QUESTIONS,
+    "input",
+    "question_stem",
+    "question_text",
+    "stem",
+    "context",
+    "ctx",
+    "goal",
+    "sentence",
+)
+BODIES = ("body",)
+PASSAGES = ("passage", "context", *conversations.PASSAGES, "paragraph", "article", "story")
+
+Shaped = dict[str, list[Any]]
+
+
+def read_asked(columns: QuestionColumns, options: FileOptions) -> Shaped:
+    """`question`, and `messages` and `context` if any row has them."""
+    shaped = _conversations(columns, options)
+    if not any(shaped["question"]):
+        if empty := [columns.matched[name] for name in QUESTIONS if name in columns.matched]:
+            raise InputError(f"{columns.source}: the column {empty[0]!r} is empty. Fill in the questions.")
+        raise missing_column("question", columns.names, columns.source)
+    name = columns.first(PASSAGES) if columns.rename.get("context") != "" else None
+    # HotpotQA is asked without its paragraphs, as in the ConfTuner paper.
+    if name and (name in columns.rename or not _is_hotpot_qa(columns, name)):
+        shaped["context"] = list(map(passage, columns.read(name, "context")))
+    return {name: cells for name, cells in shaped.items() if any(cells)}
+
+
+def _is_hotpot_qa(columns: QuestionColumns, name: str) -> bool:
+    cell = next(cell for cell in columns.cells(name) if cell is not None)
+    if isinstance(cell, dict):
+        return isinstance(cell.get("title"), list)
+    return isinstance(cell, list) and "supporting_facts" in columns.names
+
+
+def _conversations(columns: QuestionColumns, options: FileOptions) -> Shaped:
+    def chat(names: Sequence[str]) -> str | None:
+        if names[0] in columns.rename:
+            return columns.first(names[:1])
+        return next(
+            (name for name in filter(columns.has, names) if holds_turns(name, columns.cells(name))), None
+        )
+
+    found = {
+        "messages": chat((*conversations.COLUMNS["messages"], *PLAINLY_QUESTIONS, "input")),
+        "history": chat(conversations.COLUMNS["history"]),
+    }
+    if not any(found.values()):
+        return {"question": _questions(columns, options)}
+    found["system"] = columns.first(conversations.COLUMNS["system"])
+    cells = {role: columns.read(name, role) for role, name in found.items() if name}
+    if "messages" not in cells or columns.first(PLAINLY_QUESTIONS):
+        cells["question"] = _questions(columns, options)
+    read = read_conversations(cells, _refuse_unshown, answered=False)
+    if any(read.pop("response")):
+        note(
+            options,
+            f"{columns.source}: Where a conversation ends with the assistant's turn, that turn is left out.",
+        )
+    return read
+
+
+def _refuse_unshown(row: int, kind: str) -> None:
+    raise conversations.unshown_error(row, kind)
+
+
+def _questions(columns: QuestionColumns, options: FileOptions) -> list[str | None]:
+    if (name := columns.first(QUESTIONS)) is None:
+        return [None] * columns.size
+    cells = columns.read(name, "question")
+    if any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
+        note(options, f"{columns.source}: Of each list in {name}, only the first item is asked.")
+    absent = [None] * columns.size
+    before = columns.read(body) if (body := columns.first(BODIES)) else absent
+    after = columns.read("input") if name == "instruction" and columns.has("input") else absent
+    return [
+        question and "\n\n".join(filter(None, (text(opening), question, text(rest))))
+        for opening, question, rest in zip(before, map(_question, cells), after, strict=True)
+    ]
+
+
+def _question(value: Any) -> str | None:
+    if isinstance(value, list):
+        return _question(value[0]) if value else None
+    if isinstance(value, dict):
+        return _question(value.get("content") or value.get("text"))
+    found = text(value)
+    return found and (found.removeprefix("Question:").removesuffix("\nAnswer:").strip() or None)

@@ -1,0 +1,123 @@
+"""The turns of a chat, in the forms that APIs, frameworks and spreadsheets log them."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from calib.traces.batches import Record, as_text
+
+ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "customer", "client", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "ai", "bot", "chatbot", "model", "agent"), "assistant"),
+    **dict.fromkeys(("function_call", "tool_call", "reasoning"), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython", "function_call_output"), "tool"),
+}
+ROLE_KEYS = ("role", "from", "speaker", "author", "sender", "type")
+CONTENT_KEYS = ("content", "value", "text", "parts", "message", "output", "refusal")
+UNSHOWN = re.compile(r"\[(\w+) not shown\]")  # stands for an image or the like
+SPEAKER = re.compile(r"^(system|user|human|customer|assistant|ai|bot|agent): ?", re.IGNORECASE | re.MULTILINE)
+
+Turn = dict[str, str]
+
+
+def read_turns(cell: Any) -> list[Turn]:
+    """Raises ValueError."""
+    if isinstance(cell, str):
+        cell = _from_text(cell)
+    if isinstance(cell, dict):
+        cell = first_of(cell, ("messages", "conversations")) or [cell]
+    turns: list[Turn] = []
+    for item in cell or ():
+        if isinstance(item, str) and item.startswith("{"):  # a list whose items had no common type
+            item = _parsed(item)
+        if isinstance(item, list) and len(item) == 2:
+            pairs = [item] if item[0] in ROLES else zip(("user", "assistant"), item, strict=True)
+            turns += [_turn({"role": role, "content": text}) for role, text in pairs if text is not None]
+        elif isinstance(item, dict) and not first_of(item, ROLE_KEYS) and item.keys() & ROLES:
+            turns += [
+                _turn({"role": role, "content": text})
+                for role, text in item.items()
+                if role in ROLES and text
+            ]
+        elif isinstance(item, dict):
+            turns.append(_turn(item))
+        else:
+            raise ValueError(
+                f"the turn {item!r:.40} has no role. Write each as an object with role and content"
+            )
+    return turns
+
+
+def message_text(message: Record) -> str:
+    """What one turn says, with its thinking and its calls of tools."""
+    pieces = [_content(first_of(message, CONTENT_KEYS))]
+    if isinstance(thinking := first_of(message, ("reasoning_content", "reasoning")), str):
+        pieces.insert(0, f"<think>{thinking}</think>")
+    calls = message.get("tool_calls") or [
+        message.get("function_call") or (message.get("arguments") and message)
+    ]
+    return "\n".join(filter(None, [*pieces, *(_tool_call(call) for call in calls if call)]))
+
+
+def _from_text(text: str) -> Any:
+    if text.lstrip().startswith(("[", "{")):
+        return _parsed(text)
+    before, *pieces = SPEAKER.split(text)
+    opening = [["system" if pieces else "user", before.strip()]] if before.strip() else []
+    return opening + [
+        [role.lower(), said.strip()] for role, said in zip(pieces[::2], pieces[1::2], strict=True)
+    ]
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text, strict=False)
+    try:  # as pandas writes a list, or an array with no commas
+        return ast.literal_eval(re.sub(r"\}\n\s*\{", "}, {", text.strip()))
+    except (ValueError, SyntaxError, MemoryError):
+        raise ValueError(f"{text!r:.40} is not valid JSON. Was the cell cut short?") from None
+
+
+def _turn(message: Record) -> Turn:
+    role = first_of(message, ROLE_KEYS)
+    if isinstance(message.get("data"), dict):  # LangChain
+        message = message["data"]
+    if (known := ROLES.get(str(role).strip().lower())) is None:
+        raise ValueError(f"the role {role!r:.40} is none of system, user, assistant and tool")
+    if not message.keys() & {*CONTENT_KEYS, "tool_calls", "function_call", "arguments", "summary"}:
+        raise ValueError(f"a turn has no content, only {', '.join(message):.60}")
+    attached = [f"[{kind} not shown]" for kind in ("images", "image", "audio") if message.get(kind)]
+    return {"role": known, "content": as_text("\n".join([message_text(message), *attached])) or ""}
+
+
+def _content(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_content, content)))
+    if not isinstance(content, dict):
+        return as_text(content) or ""
+    kind = str(content.get("type") or next((key for key, value in content.items() if value), ""))
+    if re.search("image|audio|video|file|document|inline_?data", kind, re.IGNORECASE):
+        return f"[{re.sub(r'^input_|_url$', '', kind)} not shown]"
+    if kind in ("thinking", "reasoning"):
+        return f"<think>{content.get(kind) or ''}</think>"
+    if kind == "tool_use":
+        return _tool_call(content)
+    inner = first_of(content, ("text", "content", "parts", "refusal"))
+    return "" if kind == "text" and not inner else _content(inner) if inner else as_text(content) or ""
+
+
+def _tool_call(call: Record) -> str:
+    called = call["function"] if isinstance(call.get("function"), dict) else call
+    arguments = first_of(called, ("arguments", "input", "args"))
+    with suppress(TypeError, ValueError):
+        arguments = json.loads(arguments)
+    described = {"name": first_of(called, ("name", "function")), "arguments": arguments}
+    return f"<tool_call>{as_text(described)}</tool_call>"
+
+
+def first_of(record: Record, keys: Sequence[str]) -> Any:
+    return next((record[key] for key in keys if record.get(key) not in (None, "")), None)
