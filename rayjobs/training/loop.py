@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,8 @@ def _train(job: TrainingJob, send: Callable[[Metrics], None]) -> None:
                 trainer.save(Path(folder))
                 if trainer.rank == 0:
                     (Location.of(folder) / HISTORY).write_json(history)
-                train.report(history["steps"][-1], train.Checkpoint.from_directory(folder))
+                written = train.Checkpoint.from_directory(folder)
+                train.report(history["steps"][-1], written, checkpoint_upload_fn=partial(_upload, job))
 
     rows = data.training.spread(PROBE_ROWS)
     probes = list(zip((row.tokens for row in rows), trainer.read(rows)["confidence_mean"], strict=True))
@@ -85,3 +87,9 @@ def _train(job: TrainingJob, send: Callable[[Metrics], None]) -> None:
         if trainer.rank == 0:
             Location.of(folder).copy_to(job.checkpoints / "adapter")
             (job.checkpoints / HISTORY).write_json({**history, **trainer.packed.facts, "probes": probes})
+
+
+def _upload(job: TrainingJob, checkpoint: train.Checkpoint, name: str) -> train.Checkpoint:
+    """Ray Train's own upload counts one that a bucket refused as done."""
+    Location.of(checkpoint.path).copy_to(target := job.checkpoints / name)
+    return train.Checkpoint(target.path, train.get_context().get_storage().storage_filesystem)
