@@ -75,7 +75,7 @@ def _trials(settings: TuneSettings) -> dict[str, TrainSettings]:
         include=TrainSettings.model_fields.keys() - {"out", "dry_run", "wandb", "merge"}
     )
     shared["inputs"] = [str(Location.of(source)) for source in settings.inputs]
-    for name in ("model", "adapter", "prompt", "deepspeed"):
+    for name in ("model", "adapter", "prompt", "deepspeed", "questions"):
         if shared[name] and shared[name] not in PROMPTS and Location.of(shared[name]).exists():
             shared[name] = str(Location.of(shared[name]))
     trials: dict[str, Any] = {}

@@ -48,7 +48,10 @@ def single_worker() -> Iterator[None]:
     try:
         yield
     finally:
-        distributed.destroy_process_group()
+        from deepspeed import comm
+
+        # DeepSpeed's own also forgets the groups that it made, so that a later block can start afresh.
+        (comm if comm.is_initialized() else distributed).destroy_process_group()
 
 
 def start_engine(plan: TrainingPlan) -> Any:

@@ -13,19 +13,21 @@ from calib.verbal.plan import (
     Schedule,
     TrainingPlan,
 )
-from rayjobs.settings.base import OPERATIONAL, ClusterSettings, Columns, Inputs
+from rayjobs.settings.base import ADDED, OPERATIONAL, ClusterSettings
 from rayjobs.settings.engine import Arguments
+from rayjobs.settings.inputs import TraceInputs
 
 
-class TrainSettings(ClusterSettings):
-    inputs: Inputs
+class TrainSettings(TraceInputs, ClusterSettings):
     model: str = Field(
         description="The model to adapt: a Hub id or a folder. It need not be the one that answered."
     )
     adapter: str | None = Field(
         None, description="Continue from this adapter, with its LoRA shape and prompt."
     )
-    column: Columns = {}
+    confidence_scale: Annotated[float | None, ADDED] = Field(
+        None, gt=0, description="Has no effect: training reads no confidence."
+    )
     prompt: str | None = Field(None, description="A built-in prompt's name, or a file. By default, brief.")
     scale: Literal["auto", "percent", "digit"] = Field(
         "auto",

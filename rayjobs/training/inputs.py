@@ -58,7 +58,7 @@ class Answers:
 
     @cached_property
     def table(self) -> pa.Table:
-        return read_answers(self.settings.inputs, rename=self.settings.column)
+        return read_answers(self.settings.inputs, notes=self.notes, **self.settings.reading())
 
     def overview(self) -> Overview:
         counts = split_answers(self.table, self.settings.validation, self.settings.seed).counts()
@@ -83,7 +83,7 @@ class Answers:
 
 
 def open_answers(settings: TrainSettings) -> AbstractContextManager[Reader[Answers]]:
-    files = (part.location for part in list_parts(settings.inputs))
+    files = (part.location for part in list_parts(settings.inputs, **settings.reading()))
     return open_reader(Answers(settings), on_worker=not settings.dry_run and is_large(files))
 
 

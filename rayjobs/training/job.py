@@ -21,6 +21,7 @@ from calib.verbal.elicitation import ELICITATION_FILE, Elicitation, load_elicita
 from calib.verbal.plan import MAX_LENGTH, TrainingPlan
 from calib.verbal.preflight import check_plan, read_deepspeed_file
 from rayjobs.cli.console import say
+from rayjobs.runtime.imports import paused_collection
 from rayjobs.settings.train import TrainSettings
 
 HISTORY = "history.json"
@@ -92,6 +93,7 @@ class TrainingJob:
         }
 
 
+@paused_collection()
 def _chat(plan: TrainingPlan, settings: TrainSettings) -> Chat:
     return Chat(load_tokenizer(plan.model, trust_remote_code=plan.trust_remote_code), settings.template_args)
 

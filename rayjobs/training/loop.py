@@ -16,6 +16,7 @@ from calib.verbal.dataset import measure
 from calib.verbal.plan import Diverged
 from calib.verbal.preflight import memory_advice
 from rayjobs.runtime.errors import result_of
+from rayjobs.runtime.imports import paused_collection
 from rayjobs.training.group import process_group
 from rayjobs.training.inputs import read_rows
 from rayjobs.training.job import HISTORY, TrainingJob
@@ -27,7 +28,8 @@ def work(job: TrainingJob, log: Any, has_gpu: bool) -> None:
     """An error that a restart would only repeat goes to the log, and ends the training."""
     if broadcast_from_rank_zero(bool(ray.get(log.stopped_by.remote()))):
         return
-    import torch
+    with paused_collection():
+        import torch
 
     context = train.get_context()
     is_first = context.get_world_rank() == 0
@@ -46,10 +48,11 @@ def work(job: TrainingJob, log: Any, has_gpu: bool) -> None:
 
 
 def _train(job: TrainingJob, send: Callable[[Metrics], None]) -> None:
-    from calib.verbal.trainer import Trainer
-
     data = read_rows(job)
-    trainer = Trainer(job.plan, job.elicitation.scale, data.training)
+    with paused_collection():
+        from calib.verbal.trainer import Trainer
+
+        trainer = Trainer(job.plan, job.elicitation.scale, data.training)
     history: dict[str, list[Any]] = {"steps": [], "epochs": []}
 
     def note(kind: str, metrics: Metrics) -> None:

@@ -18,15 +18,13 @@ from rayjobs.cli.console import progress, say
 from rayjobs.runs.tracking import log_step
 from rayjobs.runtime.environment import environment
 from rayjobs.runtime.errors import attempt, result_of
-from rayjobs.runtime.resources import Pool, model_pool
+from rayjobs.runtime.resources import Pool, alive_nodes, model_pool
 from rayjobs.runtime.scheduling import await_workers
 from rayjobs.training.job import WORKERS, TrainingJob
 from rayjobs.training.log import Metrics, follow
 from rayjobs.training.publishing import publish
 
 RESTARTS = 3
-# Each checkpoint, and the end, waits for the controller's next poll, by default for up to two seconds.
-TRAIN_SETTINGS = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}
 
 
 def training_pool(job: TrainingJob, useful_gpus: int) -> Pool:
@@ -53,7 +51,7 @@ def run_workers(job: TrainingJob, pool: Pool, log: Any, steps: int) -> None:
     with (
         progress("train", steps) as advance,
         _tensorboard(job.folder / "tensorboard") as board,
-        environment(**TRAIN_SETTINGS),
+        environment(**_train_settings()),
         ThreadPoolExecutor(1) as meanwhile,
     ):
         meanwhile.submit(prepare_drawing)
@@ -83,6 +81,16 @@ def publish_on_a_worker(job: TrainingJob, pool: Pool) -> None:
         runtime_env=pool.runtime_env,
     )(attempt)
     result_of(task.remote(checked))
+
+
+def _train_settings() -> dict[str, str]:
+    # Each checkpoint, and the end, waits for the controller's next poll, by default for up to two seconds.
+    settings = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"}
+    if (
+        len(alive_nodes()) == 1
+    ):  # it cannot be taken away without the driver, so no process need watch for that
+        settings["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+    return settings
 
 
 def _trainer(job: TrainingJob, pool: Pool, log: Any) -> Any:

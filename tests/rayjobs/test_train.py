@@ -16,24 +16,47 @@ from safetensors.torch import load_file, save_file
 from calib.errors import JobError
 from calib.models.chat import Chat
 from calib.models.loading import load_model, load_tokenizer
+from calib.questions.query import Query
 from calib.traces.readers import read_traces
 from calib.verbal.elicitation import load_elicitation
 from rayjobs.cli.main import main
+from rayjobs.training.inputs import read_rows
+from rayjobs.training.workers import run_workers
 from tests.processes import ROOT, running, vllm_server, wait_for
+
+
+def write_lines(file, rows):
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(file)
+
+
+def chat_log(ticket):
+    """Every chat ends on the same question, so only its other turns and its passage tell it apart."""
+    turns = [
+        "Hi",
+        f"Order {ticket}?",
+        f"Yes, from May {ticket}.",
+        "Noted.",
+        "Can I return it?",
+        "xyz"[ticket % 3] * 30,
+    ]
+    roles = ["user", "assistant"] * 3
+    messages = [{"role": role, "content": turn} for role, turn in zip(roles, turns, strict=True)]
+    return {"messages": messages, "context": f"Returns: {ticket} days.", "correct": ticket % 3 == 0}
 
 
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
-    """Another model's answers, in the published program's format. Of 26 graded, 21 are left to train on."""
-    file = tmp_path_factory.mktemp("train") / "answers.jsonl"
+    """Answers in the published program's format, and chats. Of 26 graded, 21 are left to train on."""
+    folder = tmp_path_factory.mktemp("train")
     rows = [
         {"question": f"Q{i}?", "response_clean": f"{'xyz'[i % 3] * 30} Confidence:", "y": int(i % 3 == 0)}
-        for i in range(26)
+        for i in range(18)
     ]
     rows.append({"question": "Ungraded?", "response_clean": "x Confidence:"})
-    file.write_text("".join(json.dumps({**row, "confidence": "95%"}) + "\n" for row in rows))
-    (file.parent / "prompt.txt").write_text("Answer, then say how sure you are, {scale}.")
-    return file
+    (folder / "prompt.txt").write_text("Answer, then say how sure you are, {scale}.")
+    published = write_lines(folder / "answers.jsonl", ({**row, "confidence": "95%"} for row in rows))
+    return [published, write_lines(folder / "chats.jsonl", map(chat_log, range(8)))]
 
 
 @pytest.fixture(scope="module")
@@ -42,33 +65,42 @@ def command(answers, tiny_model):
     flags = "--batch-size 5 --learning-rate 0.003 --lora-dropout 0 --validation 0.2 --epochs 3"
     return [
         "train",
-        str(answers),
+        *answers,
         "--model",
         tiny_model,
         "--prompt",
-        f"{answers.parent}/prompt.txt",
+        str(Path(answers[0]).with_name("prompt.txt")),
         *flags.split(),
     ]
 
 
 @pytest.fixture(scope="module")
-def trained(ray_session, command, answers):
-    out = answers.parent / "tuned"
+def shown_in_training():
+    """Gains the text of each row that `trained`'s workers read."""
+    return []
+
+
+@pytest.fixture(scope="module")
+def trained(ray_session, command, answers, shown_in_training):
+    def note_rows(job, *arguments):
+        data, decode = read_rows(job), job.chat().tokenizer.decode
+        shown_in_training.extend(decode(row.tokens) for row in (*data.training, *data.validation))
+        run_workers(job, *arguments)
+
+    out = Path(answers[0]).with_name("tuned")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             "calib.verbal.answers.ROWS_PER_SHARD", 20
         )  # so that Ray Data tokenises, unlike in other runs
+        patch.setattr("rayjobs.train.run_workers", note_rows)
         assert main([*command, "--workers", "1", "--merge", "--out", str(out)]) == 0
     return out
 
 
 @pytest.fixture(scope="module")
 def scored(trained, answers, tiny_model):
-    out = answers.parent / "scored"
-    assert (
-        main(["score", str(answers), "--model", tiny_model, "--adapter", str(trained), "--out", str(out)])
-        == 0
-    )
+    out = trained.with_name("scored")
+    assert main(["score", *answers, "--model", tiny_model, "--adapter", str(trained), "--out", str(out)]) == 0
     return read_traces([str(out)]).to_pylist()
 
 
@@ -122,7 +154,7 @@ def test_replaced_weights_template_or_starting_adapter_are_refused(
         shutil.copytree(tiny_model, tmp_path / "model"),
         shutil.copytree(tiny_adapter, tmp_path / "start"),
     )
-    command = [job, answers, "--model", model, "--adapter", start, "--out", tmp_path / "run"]
+    command = [job, *answers, "--model", model, "--adapter", start, "--out", tmp_path / "run"]
     command += ["--grid", "epochs=1,2"] * (job == "tune")
     assert [cli(*command).status for _ in range(2)] == [1, 1]
     if (file := tmp_path / replaced).suffix == ".safetensors":
@@ -183,21 +215,44 @@ def test_score_gives_the_confidence_of_plain_peft_and_of_the_merged_model(scored
     adapted = PeftModel.from_pretrained(load_model(tiny_model), trained / "adapter")
     for model in (adapted, load_model(str(trained / "merged"))):
         for row in scored:
-            tokens = torch.tensor([elicitation.confidence_ids(chat, row["question"], row["response"])])
+            tokens = torch.tensor([elicitation.confidence_ids(chat, Query.of(row), row["response"])])
             q = model(input_ids=tokens).logits[0, -1, list(elicitation.scale.token_ids)].softmax(0).detach()
             assert row["confidence"] == pytest.approx(q.numpy() @ np.arange(10) / 9, abs=1e-5)
             assert row["confidence_stated"] == q.argmax().item() / 9
+
+
+def test_every_turn_and_passage_is_seen_in_training_and_scoring(
+    cli, scored, trained, shown_in_training, tiny_model
+):
+    chat = Chat(load_tokenizer(tiny_model))
+    elicitation = load_elicitation(chat, str(trained / "adapter"))
+    chats = [row for row in scored if row["messages"]]
+    # The test above shows that each row's confidence is the one that follows these tokens.
+    prompts = (elicitation.confidence_ids(chat, Query.of(row), row["response"]) for row in chats)
+    shown_in_scoring = list(map(chat.tokenizer.decode, prompts))
+    for log in map(chat_log, range(8)):
+        turns = ".*".join(re.escape(f"{turn['content']}<|end|>") for turn in log["messages"])
+        for shown in (shown_in_training, shown_in_scoring):
+            assert (
+                sum(bool(re.search(turns, text, re.DOTALL)) and log["context"] in text for text in shown) == 1
+            )
+    assert len({row["confidence"] for row in chats}) == 8
+
+    out = trained.with_name("evaluated")
+    assert cli("evaluate", trained.with_name("scored"), "--out", out).status == 0
+    groups = json.loads((out / "summary.json").read_text())["groups"]
+    assert [(group["n"], group["accuracy"]) for group in groups if "chats" in group["name"]] == [(8, 3 / 8)]
 
 
 def test_the_manuals_lines_get_scores_confidence_from_a_vllm_server(scored, trained, tiny_model):
     manual = (ROOT / "docs" / "conftuner.md").read_text().replace("runs/tuned", str(trained))
     flags = re.search(r"`vllm serve M (.*?)`", manual)[1].split()
     code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace('"M"', repr(tiny_model))
-    names = {}
+    names, plain = {}, [row for row in scored if not row["messages"]][:6]
     with vllm_server(tiny_model, *flags) as address:
         exec(code.replace("localhost:8000", address), names)
-        served = [names["confidence"](row["question"], row["response"]) for row in scored[:6]]
-    assert served == pytest.approx([row["confidence"] for row in scored[:6]], abs=1e-3)
+        served = [names["confidence"](row["question"], row["response"]) for row in plain]
+    assert served == pytest.approx([row["confidence"] for row in plain], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from calib.verbal.trainer import Trainer
 from calib.verbal.zero import single_worker
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def one_worker():
     with single_worker():
         yield
