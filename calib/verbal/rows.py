@@ -24,10 +24,9 @@ class TrainingRow:
 
 
 def encode_row(
-    chat: Chat, elicitation: Elicitation, question: Query | str, response: str, correct: bool
+    chat: Chat, elicitation: Elicitation, query: Query, response: str, correct: bool
 ) -> TrainingRow:
     """The response must have a final answer."""
-    query = Query(question) if isinstance(question, str) else question
     tokens = elicitation.confidence_ids(chat, query, response)
     prompt_tokens = shared_length(tokens, elicitation.question_ids(chat, query))
     return TrainingRow(tokens, len(tokens) - prompt_tokens, correct)

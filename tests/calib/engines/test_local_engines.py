@@ -1,5 +1,8 @@
 """Both engines that hold a model, against transformers' own forward pass."""
 
+import json
+import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -40,8 +43,12 @@ class Host:
 
 
 @pytest.fixture(scope="module", params=["transformers", "vllm"])
-def on_engine(request, tiny_model, tiny_adapter):
-    config = EngineConfig(tiny_model, request.param, tiny_adapter, "float32", max_batch=4, max_length=256)
+def on_engine(request, tiny_model, tiny_adapter, tmp_path_factory):
+    """The tokenizer is labelled as those of the R1 distills are, which vLLM's own copy believes."""
+    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("engines") / "mislabelled")
+    file = folder / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"tokenizer_class": "LlamaTokenizerFast"}))
+    config = EngineConfig(str(folder), request.param, tiny_adapter, "float32", max_batch=4, max_length=256)
     if request.param == "transformers":
         host = Host(config)
         yield host.call
@@ -189,6 +196,24 @@ def test_stop_text_and_the_floor_end_a_trace(on_engine):
     for bar, length in ((windows.min() - 0.05, whole.num_tokens), (windows[0] + 0.05, 4)):
         floored = on_engine(generate, [ask("stop", floor=Floor(4, bar))])[0]
         assert (floored.num_tokens, floored.finish_reason == "low_confidence") == (length, length == 4)
+
+
+def test_a_stop_text_is_found_in_its_real_spelling_and_only_after_the_thinking(on_engine):
+    def stop_within(engine, text):
+        tokens, append = engine.chat.tokenizer.encode(text), engine.append
+        engine.append = lambda trace, _: append(trace, tokens[len(trace.tokens)])
+        try:
+            return generate(engine, [ask("stop", Sampling(len(tokens), stop=("\nb c",)))])[0]
+        finally:
+            del engine.append
+
+    done = on_engine(stop_within, "<think>\nb c</think>a\nb c and more")
+    assert (done.text, done.finish_reason, done.num_tokens) == ("<think>\nb c</think>a", "stop", 24)
+
+
+def test_vllm_is_started_without_the_sampler_that_needs_a_compiler(on_engine):
+    name, value = on_engine(lambda engine: (engine.facts["engine"], os.getenv("VLLM_USE_FLASHINFER_SAMPLER")))
+    assert value == "0" or name != "vllm"
 
 
 def test_aborted_traces_keep_what_they_wrote_and_leave_the_others_alone(on_engine):

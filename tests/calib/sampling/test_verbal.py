@@ -161,7 +161,7 @@ def test_scorers_that_differ_differ_in_name(tiny_model):
 
     assert name(f"{tiny_model}/") == "base"
     assert name("gpt-4o") == f"base, model {tiny_model}"
-    assert name(tiny_model, scale="words", prompt="explained") == "base, prompt explained, scale words"
+    assert name(tiny_model, scale="digit", prompt="explained") == "base, prompt explained, scale digit"
 
 
 def test_answers_are_redone_under_the_prompt_that_gave_them(merged, tmp_path):
