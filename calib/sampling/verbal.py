@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from calib.engines.protocol import Engine, Sampling, TokenEngine
+from calib.engines.protocol import Engine, Request, Sampling, TokenEngine
 from calib.grading.stated import parse_confidence
 from calib.models.chat import Chat, Message
 from calib.models.thoughts import is_answered
@@ -46,6 +46,9 @@ class VerbalAnswerer:
     def answer(self, engine: Engine, rows: pa.Table, asked: Sequence[Query]) -> pa.Table:
         """The answers to `asked`, without a confidence."""
         return self._with_answers(self._answerer(False).sample(engine, rows, asked), asked)
+
+    def request(self, query: Query) -> Request:
+        return self._answerer(self._parses_text).request(query.with_system(self.system))
 
     def preview(self, chat: Chat | None, row: Mapping[str, Any]) -> str | list[Message] | None:
         return replace(self._answerer(False), system=self.system).preview(chat, row)
