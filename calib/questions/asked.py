@@ -24,7 +24,7 @@ QUESTIONS = (
     "goal",
     "sentence",
 )
-BODIES = ("body",)
+BODIES = ("body", "premise")
 PASSAGES = ("passage", "context", *conversations.PASSAGES, "paragraph", "article", "story")
 
 Shaped = dict[str, list[Any]]
@@ -63,7 +63,7 @@ def _conversations(columns: QuestionColumns, options: FileOptions) -> Shaped:
         "messages": chat((*conversations.COLUMNS["messages"], *PLAINLY_QUESTIONS, "input")),
         "history": chat(conversations.COLUMNS["history"]),
     }
-    if not any(found.values()):
+    if not any(found.values()) and not columns.rename.get("system"):
         return {"question": _questions(columns, options)}
     found["system"] = columns.first(conversations.COLUMNS["system"])
     cells = {role: columns.read(name, role) for role, name in found.items() if name}

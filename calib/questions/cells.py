@@ -9,9 +9,9 @@ from calib.traces.batches import as_text
 from calib.traces.cells import listed
 
 JOINED = ("correct_answers", "incorrect_answers", "answers", "aliases")  # as text, items lie between `;`
-ANSWER_KEYS = ("value", "text", "aliases", "ground_truth")
+ANSWER_KEYS = ("value", "text", "aliases", "ground_truth", "spans")
 # The keys that show an object to be a data set's wrapping of its answer, and not itself the answer.
-WRAPPING_KEYS = {"aliases", "answer_start", "ground_truth"}
+WRAPPING_KEYS = {"aliases", "answer_start", "ground_truth", "spans"}
 
 
 def text(value: Any) -> str | None:

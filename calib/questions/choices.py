@@ -71,12 +71,24 @@ def gold_letters(
                     f"{source}: no gold answer is 0, so their positions may count from 0 or from 1. "
                     "Give the right option's letter."
                 )
+            if reading == "label":
+                _refuse_if_texts_too(golds, options, letters, source)
             return letters
         furthest = max(furthest, len(letters))
     raise InputError(
         f"{source}, row {furthest + 1}: the gold answer {golds[furthest][0]!r:.60} names none of its "
         f"{len(options[furthest])} options. Give a list of options, and in every row the right one's letter."
     )
+
+
+def _refuse_if_texts_too(
+    golds: Sequence[list[str]], options: Sequence[Options], letters: list[list[str]], source: str
+) -> None:
+    as_texts = [_letters(gold, row, "text") for gold, row in zip(golds, options, strict=True)]
+    if all(as_texts) and as_texts != letters and all(gold[0].isdecimal() for gold in golds):
+        raise InputError(
+            f"{source}: every gold answer could be an option's number or its text. Give its letter."
+        )
 
 
 def letters_for_texts(golds: Sequence[list[str]], questions: Sequence[str | None]) -> list[list[str]]:

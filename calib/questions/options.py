@@ -12,7 +12,7 @@ from typing import Any
 
 from calib.errors import InputError
 from calib.questions.cells import answers, text
-from calib.questions.choices import LETTERS, Options
+from calib.questions.choices import LETTERS, Options, read_choices, with_choices
 from calib.questions.columns import QuestionColumns
 from calib.traces.cells import listed
 from calib.traces.columns import simplified
@@ -46,6 +46,13 @@ def listed_options(columns: QuestionColumns, has_gold: bool) -> list[Options]:
     return [_labelled(dict(zip(labels, row, strict=True))) for row in cells]
 
 
+def with_options(question: str | None, cell: Any) -> str | None:
+    """The question of a row of results, over the options in another cell unless it lists them itself."""
+    options = list(_labelled(cell).values())
+    is_needed = question and 1 < len(options) <= len(LETTERS) and all(options) and not read_choices(question)
+    return with_choices(question or "", options) if is_needed else question
+
+
 def wrong_options(columns: QuestionColumns) -> list[list[str]]:
     """Each row's wrong options, for a file that gives the right one apart, as GPQA and SciQ do."""
     if columns.rename.get("choices") == "":
@@ -73,7 +80,9 @@ def _option_columns(columns: QuestionColumns, has_gold: bool) -> dict[str, str]:
         for labels in (LETTERS, range(27), range(1, 28)) if prefix else (LETTERS,):
             run = list(takewhile(family.__contains__, map(str, labels)))
             # Without a key, `answer1` and `answer2` are more likely two right answers.
-            if len(run) >= (2 if prefix else 3) and (has_gold or not prefix.startswith("ans")):
+            if len(run) >= (2 if prefix or (has_gold and "A" in columns.names) else 3) and (
+                has_gold or not prefix.startswith("ans")
+            ):
                 return {label: family[label] for label in run}
     return {}
 
@@ -105,16 +114,16 @@ def _split(cell: str) -> Any:
             with suppress(ValueError, SyntaxError, RecursionError, TypeError):
                 if (parsed := parse(cell)) != [cell] and isinstance(parsed, list | dict | None):
                     return parsed
-    if opening := re.match(r"(\(?)([Aa])( ?[.):])", cell):
+    if opening := re.match(r"(\(?)([Aa1])( ?[):]| ?\.(?!\d))", cell):
         before, first, after = opening.groups()
+        labels = [chr(ord(first) + position) for position in range(9 if first == "1" else len(LETTERS))]
         items, rest = [], cell[opening.end() :]
-        for letter in LETTERS[1:] if first == "A" else LETTERS[1:].lower():
+        for label in labels[1:]:
             item, *more = re.split(
-                rf"(?:\s*[,;|]\s*|\s+){re.escape(before + letter + after)}", rest, maxsplit=1
+                rf"(?:\s*[,;|]\s*|\s+){re.escape(before + label + after)}", rest, maxsplit=1
             )
-            items.append(item)
             if not more:
                 break
-            rest = more[0]
-        return dict(zip(LETTERS, items, strict=False))
+            items, rest = [*items, item], more[0]
+        return dict(zip(labels, [*items, rest], strict=False))
     return cell.split(next((mark for mark in "\n|;" if mark in cell), "\n")) if cell else None

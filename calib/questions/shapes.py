@@ -32,6 +32,7 @@ GOLDS = (
         "expected",
     ),
     *("ideal", "gt", "reward_model", "correct_answer_letter", "correct_letter", "correct_option"),
+    *("right_answer", "final_decision", "answers_spans", "correct_index"),
     *("correct_choice", "answer_letter", "answer_index", "answer_idx", "labels", "cop", "correct"),
 )
 CHATS = [name for names in conversations.COLUMNS.values() for name in names]

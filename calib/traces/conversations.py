@@ -62,6 +62,8 @@ def read_conversations(
 
 def passage(cell: Any) -> str | None:
     """A context as text. Several passages stand a blank line apart, each under its title."""
+    if isinstance(cell, dict) and isinstance(inner := first_of(cell, (*PASSAGES, *PASSAGE_KEYS)), list):
+        cell = inner
     if isinstance(cell, list):
         return "\n\n".join(filter(None, map(passage, cell))) or None
     if isinstance(cell, dict) and isinstance(text := first_of(cell, PASSAGE_KEYS), str):
@@ -79,6 +81,10 @@ def unshown_error(row: int, kind: str) -> BadCell:
 
 def cell_text(cell: Any) -> str | None:
     """What a message says, or any other value as JSON."""
+    if isinstance(cell, dict) and isinstance(choices := cell.get("choices"), list) and len(choices) == 1:
+        cell = (
+            choices[0].get("message", cell) if isinstance(choices[0], dict) else cell
+        )  # an API's whole reply
     turns = cell if isinstance(cell, list) else [cell]
     is_reply = all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in turns)
     return as_text(_split_reply(read_turns(turns))[1] if is_reply else cell)

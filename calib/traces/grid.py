@@ -1,5 +1,6 @@
 """A table as people lay it out in a CSV file or a sheet: with titles, units, totals and footnotes."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ NO_HEADER = "If the file has no header, name its columns in order, as in --colum
 Cells = list[str]
 
 _NUMBER = re.compile(r"[^\w]{0,2}\d[\d.,\s']*[^\w]{0,2}")
-_TOTAL = re.compile(r"(grand |sub-? ?)?totals?\W*", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub-? ?)?totals?\W*(\(.*\))?", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"(sum|average|avg|mean|median|overall|count|accuracy|summe|gesamt|totale|totaal|合计|总计|合計|итого)\W*",
     re.IGNORECASE,
@@ -120,11 +121,20 @@ def _is_summary(row: Cells, word: re.Pattern[str]) -> bool:
 
 def _is_footer(row: Cells, above: Cells) -> bool:
     label, *others = _filled(row)
+    if not row[0] and above[-len(row)] and all(map(_NUMBER.fullmatch, _filled(row))):
+        return any(_is_sum(cell, above[position :: len(row)]) for position, cell in enumerate(row) if cell)
     if label in above:
         return False
     if not others and _FOOTNOTE.fullmatch(label):
         return True
     return _is_summary(row, _TOTAL) or (bool(others) and _is_summary(row, _SUMMARY))
+
+
+def _is_sum(cell: str, column: Cells) -> bool:
+    try:
+        return len(column) > 1 and math.isclose(float(cell), sum(map(float, _filled(column))), rel_tol=1e-4)
+    except ValueError:
+        return False
 
 
 def _names(header: Cells, source: Location) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from calib.errors import InputError
+from calib.questions.options import with_options
 from calib.traces import conversations
 from calib.traces.batches import Batch, as_text
 from calib.traces.cells import TYPES, BadCell, signal, typed
@@ -141,7 +142,7 @@ class _Reader:
     def _table(self, batch: Batch, sources: Sources, part: Part) -> pa.Table:
         matched = sources.matched()
         columns = {"model": pa.nulls(batch.size)}
-        if sources.chats and matched.keys() & {"messages", "history"}:
+        if sources.chats and matched.keys() & conversations.COLUMNS.keys():
             parts = [name for name in (*conversations.COLUMNS, "question", "response") if name in matched]
             read = conversations.read_conversations(
                 {name: batch.values(matched.pop(name)) for name in parts},
@@ -158,6 +159,10 @@ class _Reader:
             except BadCell as error:
                 error.column = theirs
                 raise
+        is_plain = "question" in matched and not (part.of_run or self.options.get("format_1_keys"))
+        if is_plain and "choices" in matched:
+            questions = zip(columns["question"].to_pylist(), batch.values(matched["choices"]), strict=True)
+            columns["question"] = pa.array([with_options(*row) for row in questions], pa.string())
         table = pa.table(columns)
         return self.questions.join(table) if self.questions else table
 

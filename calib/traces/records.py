@@ -12,7 +12,8 @@ from calib.storage import Location
 from calib.traces.batches import Records
 
 NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
-ROW_LISTS = ("data", "rows", "examples", "records", "results", "items")
+ROW_LISTS = ("data", "rows", "examples", "records", "results", "items", "questions")
+COLUMN_NAMES = {"question", "problem", "prompt", "answer", "response", "confidence", "messages"}
 TOO_DEEP = "its JSON is nested too deeply to read"
 
 
@@ -83,6 +84,9 @@ def _rows_of(document: Any) -> list[Any]:
             # The Hub's row API wraps each row once more.
             return [row.get("row", row) if "row_idx" in row else row for row in rows]
     columns = list(document.values())
+    are_rows = all(isinstance(row, dict) and row.keys() & COLUMN_NAMES for row in columns)
+    if are_rows and len(columns) > 1 and not document.keys() & COLUMN_NAMES:
+        return [{"id": key} | row for key, row in document.items()]
     # pandas writes {column: {row: value}} by default.
     if columns and all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
         return [{name: cells[row] for name, cells in document.items()} for row in columns[0]]

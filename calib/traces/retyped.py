@@ -24,6 +24,7 @@ _ANY_DOUBTFUL = re.compile("|".join(DOUBTFUL))
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[$€£]?\d[\d.,/\s]*%?")
 _COMMA_NUMBER = re.compile(r"-?(\d{1,3}([.\s]\d{3})+|\d+)(,\d+)?")
 _SURELY_COMMA_NUMBER = re.compile(r"-?\d{1,3}(([.\s]\d{3})+,\d+|(\.\d{3}){2})")
+_KEPT_AS_TEXT = re.compile(r"""^="(.*)"$|^'([-+]?\d[\d.,/:-]*)$""")  # how people stop the retyping
 _DATE = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})")
 _YEAR_FIRST = re.compile(r"(\d{4})([/.])(\d\d?)\2(\d\d?)")
 _ASKS_FOR_DATE = re.compile(r"^when\b|\b(what|which|the) (date|day)\b", re.IGNORECASE)
@@ -35,6 +36,7 @@ def as_meant(
     name: str, cells: Cells, questions: Callable[[], Cells], source: Location, options: FileOptions
 ) -> Cells:
     """The column `gold` or `answer`. Raises BadCell for doubtful gold. A model may have written anything."""
+    cells = [_KEPT_AS_TEXT.sub(r"\1\2", cell) if cell and cell[0] in "='" else cell for cell in cells]
     distinct = list(dict.fromkeys(cell.strip() for cell in cells if cell and cell.strip()))
     meant, doubt = _comma_numbers(distinct), _doubtful_number(distinct) or _serial_date(distinct, questions)
     if name == "gold" and not meant:

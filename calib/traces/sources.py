@@ -14,10 +14,11 @@ from calib.traces.scorers import SCORER_KEY, WORDING
 
 # Read as ours only where a job needs a column that the file does not have by its own name.
 STAND_INS = {
-    "question": ("problem", "query", "prompt"),
+    "question": ("problem", "query", "prompt", "user_input"),
     "response": ("completion", "output", "generation"),
+    "gold": ("ground_truth", "expected_answer", "gold_answer", "correct_answer", "target"),
 }
-ASKED = ("question", "context", *conversations.COLUMNS)  # all that an id made from text covers
+ASKED = ("question", "context", "choices", *conversations.COLUMNS)  # all that an id made from text covers
 BOOKKEEPING = (*SCORER_KEY, WORDING, "answered_by", "grader", "status", "finish_reason", "error")
 
 
@@ -47,7 +48,9 @@ class Sources:
         matched = self.matched()
         has_chats = "messages" in matched or "history" in matched
         for name in self.required:
-            if name not in [*matched, *KEY, *self.supplied] and not (has_chats and name in STAND_INS):
+            if name not in [*matched, *KEY, *self.supplied] and not (
+                has_chats and name in ("question", "response")
+            ):
                 raise self.missing(name)
 
     def missing(self, name: str) -> InputError:
@@ -64,7 +67,7 @@ class Sources:
         rename = {ours: theirs for ours, theirs in self.defaults.items() if theirs not in own.values()} | own
         rename = self._chat_names(rename) | ({"sample": ""} if self.part.pooled else {}) | rename
         plain = [name for name in self.asked if "*" not in name]
-        matched = match_columns(self.names, [*SCHEMA.names, *plain], rename, self.part.location)
+        matched = match_columns(self.names, [*SCHEMA.names, "choices", *plain], rename, self.part.location)
         self.aliases = self._aliases({*matched, *rename, *self.supplied}, rename)
         matched |= self.aliases
         for name in plain:
@@ -82,8 +85,8 @@ class Sources:
     def usage(self, batch: Batch) -> str:
         default = SCHEMA.names if self.columns is None else ()
         uses = [*KEY, *self.required, *self.options.get("uses", [*self.asked, *default])]
-        if self.chats and {*uses} & {"messages", "question"}:
-            uses += conversations.COLUMNS
+        if {*uses} & {"messages", "question"}:
+            uses += ["choices", *(conversations.COLUMNS if self.chats else ())]
         used = {ours: theirs for ours, theirs in self.matched().items() if is_among(ours, uses)}
         unused = [name for name in batch.names if name not in [*used.values(), *BOOKKEEPING]]
         return usage(used, unused, batch)
@@ -103,7 +106,7 @@ class Sources:
 
     def _chat_names(self, rename: Mapping[str, str]) -> dict[str, str]:
         """A column is a conversation by what it holds. One of our names that holds none is set aside."""
-        self.chats |= {rename[ours] for ours in ("messages", "history") if rename.get(ours)}
+        self.chats |= {rename[ours] for ours in conversations.COLUMNS if rename.get(ours)}
         others = [theirs for ours, theirs in rename.items() if ours != "question"]
         chats = {name: found for name, found in self._maybe_chats().items() if found in self.chats}
         chats = {name: found for name, found in chats.items() if found not in others}
@@ -116,6 +119,7 @@ class Sources:
         candidates = {
             "question_id": () if self.ignores_id else IDS,
             "context": (*conversations.PASSAGES, "body"),
+            "choices": ("options",),
         }
         candidates |= {name: others for name, others in STAND_INS.items() if name in self.required}
         if self.chats:

@@ -90,6 +90,13 @@ def _turn(message: Record) -> Turn:
         raise ValueError(f"the role {role!r:.40} is none of system, user, assistant and tool")
     if not message.keys() & {*CONTENT_KEYS, "tool_calls", "function_call", "arguments", "summary"}:
         raise ValueError(f"a turn has no content, only {', '.join(message):.60}")
+    parts = message.get("content")
+    if (
+        parts
+        and isinstance(parts, list)
+        and all(isinstance(p, dict) and p.get("type") == "tool_result" for p in parts)
+    ):
+        known = "tool"  # Anthropic's API has the user say it
     attached = [f"[{kind} not shown]" for kind in ("images", "image", "audio") if message.get(kind)]
     return {"role": known, "content": as_text("\n".join([message_text(message), *attached])) or ""}
 

@@ -14,6 +14,7 @@ from calib.traces.importers import (
     logprobs,
     nemo_skills,
     openai_batch,
+    openai_logs,
     predictions,
 )
 from calib.traces.importers.protocol import Importer
@@ -23,6 +24,7 @@ IMPORTERS = {
     "inspect": inspect_ai.IMPORTER,
     "lm-eval": lm_eval.IMPORTER,
     "openai-batch": openai_batch.IMPORTER,
+    "openai-logs": openai_logs.IMPORTER,
     "nemo-skills": nemo_skills.IMPORTER,
     "conftuner": conftuner.IMPORTER,
     "deepconf": deepconf.IMPORTER,

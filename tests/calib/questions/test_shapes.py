@@ -62,6 +62,9 @@ CHAT = [{"role": role, "content": role * 2} for role in ("system", "user", "assi
         ({"choices": COLOURS, "answer": [0, 2]}, "A, C"),
         ({"choices": COLOURS, "answer": ["tan", "blue"]}, "B, C"),
         ({"choices": COLOURS, "labels": [0, 1, 1]}, "B, C"),
+        ({"options": "1) red 2) tan 3) blue", "answer": "2"}, "B"),
+        ({"answers": COLOURS, "correct": 0}, "A"),
+        ({"options": [{"text": text, "correct": text != "tan"} for text in COLOURS]}, "A, C"),
         ({"question": ASKED, "answer": "tan"}, "B"),
     ],
 )
@@ -96,6 +99,12 @@ def test_options_given_as_right_and_wrong_are_shuffled_by_seed_and_question(load
             {"body": "Two cats.", "question": "Q", "answer": "8 (legs)"},
             {"question": "Two cats.\n\nQ", "gold": ["8"]},
         ),
+        (
+            {"article": "P", "questions": ["Q"], "options": [COLOURS], "answers": ["B"]},
+            {"question": ASKED, "context": "P", "gold": ["B"]},
+        ),
+        ({"question": "Q", "context": {"contexts": ["P", "R"], "labels": ["x", "y"]}}, {"context": "P\n\nR"}),
+        ({"question": "Q", "A": "red", "B": "tan", "answer": "B"}, {"question": "Q\nA. red\nB. tan"}),
         ({"article": "P", "question": "Q"}, {"question": "Q", "context": "P"}),
         ({"question": "Q", "contexts": ["P", "R"]}, {"context": "P\n\nR"}),
         (
@@ -127,6 +136,11 @@ def test_conversations_that_end_alike_are_different_questions(load):
     assert not second.startswith(first)
 
 
+def test_a_system_prompt_makes_a_conversation_on_request(load):
+    row = {"rules": "systemsystem", "question": "Q"}
+    assert load(row, rename={"system": "rules"}).table["messages"].to_pylist() == [[CHAT[0], CHAT[3]]]
+
+
 def test_the_notes_name_the_text_that_is_not_asked(load):
     notes = []
     load({"question": "Q", "answer": "1", "hint": "Count them.", "level": 3}, notes=notes)
@@ -137,6 +151,7 @@ def test_the_notes_name_the_text_that_is_not_asked(load):
     ("row", "cause"),
     [
         ({"question": "Q", "options": "red, tan, blue", "answer": "A"}, "cannot tell its options apart"),
+        ({"question": "Q", "option1": 2, "option2": 1, "answer": 1}, "number or its text"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Q"}]}]},
             "image",

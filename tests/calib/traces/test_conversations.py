@@ -48,6 +48,11 @@ LOGS = {
     "response twice": {"messages": CHAT, "question": "Is it 5?", "response": "No."},
     "response as a turn": {"prompt": CHAT[:4], "response": CHAT[4:]},
     "prompt and completion": {"prompt": CHAT[:4], "completion": CHAT[4:]},
+    "whole reply": {"messages": CHAT[:4], "response": {"choices": [{"message": CHAT[4]}]}},
+    "api call": {
+        "request": {"model": "m", "messages": CHAT[:4]},
+        "response": {"choices": [{"message": CHAT[4]}]},
+    },
     "system apart": {"system": "Be brief.", "messages": CHAT[1:]},
     "history of pairs": {
         "system": "Be brief.",
@@ -173,3 +178,18 @@ def test_a_question_that_looks_like_a_chat_stays_as_it_is(save, question):
         [save("a.jsonl", [{"question": question, "prompt": [1, 2], "history": [{"edit": 1}]}])]
     )
     assert (table["question"].to_pylist(), "messages" in table.column_names) == ([question], False)
+
+
+def test_a_tools_result_is_not_the_users_question(save):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "name": "count", "input": {}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "content": "42"}]}
+    (row,) = read_traces([save("a.jsonl", [{"messages": [CHAT[3], call, result, CHAT[4]]}])]).to_pylist()
+    assert (row["question"], row["messages"][-1]) == ("Is it 5?", {"role": "tool", "content": "42"})
+
+
+def test_options_and_a_named_system_prompt_are_part_of_what_was_asked(save):
+    source = save("a.jsonl", [{"question": "Q", "options": ["x", "y"], "rules": "Be brief."}])
+    table = read_traces([source])
+    assert table["question"].to_pylist() == ["Q\nA. x\nB. y"]
+    assert read_traces([source], columns=[])["question_id"] == table["question_id"]
+    assert read_traces([source], rename={"system": "rules"})["messages"][0].as_py()[0] == CHAT[0]

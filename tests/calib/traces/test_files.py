@@ -65,6 +65,11 @@ def test_files_as_people_save_them_read_as_the_clean_one(tmp_path, name):
     assert read_table(write(tmp_path, name, SAVED_FORMS[name])).to_pylist() == ROWS
 
 
+def test_rows_under_their_ids_are_not_taken_for_columns(tmp_path):
+    source = write(tmp_path, "a.json", json.dumps(dict(zip("xyz", ROWS, strict=True))))
+    assert read_table(source).to_pylist() == [{"id": key} | row for key, row in zip("xyz", ROWS, strict=True)]
+
+
 def test_one_column_is_not_split_at_the_punctuation_of_its_text(tmp_path):
     questions = ["First; then?", "a|b?", "Plain?", "x; y; z?"]
     source = write(tmp_path, "one.csv", "question\n" + "\n".join(questions))

@@ -35,6 +35,8 @@ EXTRAS = {
     "total": HEADER + BODY + "TOTAL:,15.5,\n",
     "total and mean": HEADER + BODY + "\nSum,15.5,\nAverage,7.75,\n",
     "subtotal": HEADER + BODY.replace("How far", "Subtotal,3,\nHow far") + 'Grand Total,"$15.50",2\n',
+    "total of rows": HEADER + BODY + "Total (2 questions),15.5,\n",
+    "bare sum": HEADER + BODY + ",15.5,\n",
     "footnote": HEADER + BODY + "\nSource: our tickets\n",
     "row count": HEADER + BODY + "(2 rows)\n",
     "units": HEADER + "(text),km,\n" + BODY,
@@ -91,6 +93,7 @@ def test_a_retyped_gold_answer_is_refused_and_a_models_answer_named(save, cell):
     [
         (["1.250", "10.400,5", "2,5"], ["1250", "10400.5", "2.5"]),
         (["1.250", "2.5", "(1, 2)"], ["1.250", "2.5", "(1, 2)"]),
+        (["'007", '="1/2"', "'90s"], ["007", "1/2", "'90s"]),
         (["(1)", "(2)", "(4)"], ["(1)", "(2)", "(4)"]),
         (["04/03/2021", "25/11/2022"], ["2021-03-04", "2022-11-25"]),
         (["3/4/2021", "11/25/2022"], ["2021-03-04", "2022-11-25"]),
