@@ -64,13 +64,12 @@ def _days(values: Sequence[str], column: str) -> list[date]:
 
 
 def _iso_or_epoch(text: str) -> date | None:
-    """In UTC, where the time has a zone."""
+    """The day in the time's own zone, which for a count of seconds is UTC."""
     with suppress(ValueError, OverflowError, OSError):
         if math.inf > (seconds := float(text)) >= EARLIEST_EPOCH:
             while seconds >= 1000 * EARLIEST_EPOCH:  # thousandths, millionths or billionths
                 seconds /= 1000
             return datetime.fromtimestamp(seconds, UTC).date()
-    with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(text)
-        return (time.astimezone(UTC) if time.tzinfo else time).date()
+    with suppress(ValueError):
+        return datetime.fromisoformat(text).date()
     return None

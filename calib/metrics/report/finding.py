@@ -12,6 +12,7 @@ from calib.traces.columns import simplified
 FEW_ANSWERS = 30
 WEAK_AUROC = 0.6
 NOTABLE_GAP = 0.02
+NOTABLE_CHANGE = 0.001
 THRESHOLDS_NAMED = 4
 CHANGES_NAMED = 3
 # What is judged apart: the sign of a change for the better, and how a gain and a loss are worded.
@@ -104,7 +105,7 @@ def trend_finding(trends: Sequence[Summary]) -> str:
 def _direction(pair: Summary, metric: str) -> int:
     """1 if the metric clearly got better, -1 if it clearly got worse."""
     change = pair["difference"][metric]
-    if pair["n"] < FEW_ANSWERS or not change:
+    if pair["n"] < FEW_ANSWERS or not change or abs(change["value"]) < NOTABLE_CHANGE:
         return 0
     return ((change["low"] > 0) - (change["high"] < 0)) * (ASPECTS[metric][0] if metric in ASPECTS else -1)
 
