@@ -13,17 +13,8 @@ from calib.traces.options import FileOptions, note
 
 # Of each group, the first column that a file has is used.
 PLAINLY_QUESTIONS = ("question", "problem", "query", "instruction", "prompt", "turns")
-QUESTIONS = (
-    *PLAINLY_QUESTIONS,
-    "input",
-    "question_stem",
-    "question_text",
-    "stem",
-    "context",
-    "ctx",
-    "goal",
-    "sentence",
-)
+RARER_QUESTIONS = ("input", "question_stem", "question_text", "stem", "context", "ctx", "goal", "sentence")
+QUESTIONS = (*PLAINLY_QUESTIONS, *RARER_QUESTIONS)
 BODIES = ("body", "premise")
 PASSAGES = ("passage", "context", *conversations.PASSAGES, "paragraph", "article", "story")
 
@@ -69,17 +60,11 @@ def _conversations(columns: QuestionColumns, options: FileOptions) -> Shaped:
     cells = {role: columns.read(name, role) for role, name in found.items() if name}
     if "messages" not in cells or columns.first(PLAINLY_QUESTIONS):
         cells["question"] = _questions(columns, options)
-    read = read_conversations(cells, _refuse_unshown, answered=False)
-    if any(read.pop("response")):
-        note(
-            options,
-            f"{columns.source}: Where a conversation ends with the assistant's turn, that turn is left out.",
-        )
+    read = read_conversations(
+        cells, lambda text: note(options, f"{columns.source}: {text}"), shown=True, answered=False
+    )
+    del read["response"]
     return read
-
-
-def _refuse_unshown(row: int, kind: str) -> None:
-    raise conversations.unshown_error(row, kind)
 
 
 def _questions(columns: QuestionColumns, options: FileOptions) -> list[str | None]:

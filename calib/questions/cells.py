@@ -1,7 +1,9 @@
 """A question file's cells as text, and its gold answers."""
 
+import ast
 import re
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -25,11 +27,23 @@ def text(value: Any) -> str | None:
 def answers(cell: Any, column: str = "") -> list[str]:
     """The answers in a cell of this column."""
     if column == "target_scores":
-        return [option for option, score in (cell or {}).items() if score == 1]
+        return [option for option, score in scores(cell).items() if score == 1]
     if isinstance(cell, str):
         cell = listed(unicodedata.normalize("NFC", cell.strip())) or []
         cell = cell[0].split(";") if column in JOINED and len(cell) == 1 else cell
     return _texts(cell)
+
+
+def scores(cell: Any) -> dict[str, Any]:
+    """BIG-bench's options, each with its score."""
+    if isinstance(cell, str):
+        with suppress(ValueError, SyntaxError):
+            cell = ast.literal_eval(cell)
+    return (
+        {option: score for option, score in cell.items() if score is not None}
+        if isinstance(cell, dict)
+        else {}
+    )
 
 
 def _texts(value: Any) -> list[str]:

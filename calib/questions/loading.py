@@ -20,6 +20,7 @@ from calib.storage import Location
 from calib.traces.batches import Batch, Columns
 from calib.traces.files import FORMATS, iter_batches, split_name
 from calib.traces.options import FileOptions, note
+from calib.traces.records import TOO_DEEP
 from calib.traces.schema import SCHEMA
 
 _OTHER_FILES = ("xls", "ods", "txt", "yaml", "yml", "pkl", "zip")  # not read, but surely no Hub id
@@ -59,7 +60,10 @@ def load_questions(
         name = f"{name}_{split}"
     if not any(batch.size for batch in rows):
         raise InputError(f"{source} has no rows.")
-    columns, usage = reshape(list(map(flattened, rows)), source, seed, ids, options)
+    try:
+        columns, usage = reshape(list(map(flattened, rows)), source, seed, ids, options)
+    except RecursionError:
+        raise InputError(f"{source}: {TOO_DEEP}.") from None
     note(options, f"{name}: {usage}")
     columns["question_id"] = _unique_ids(columns["question_id"])
     table = pa.table(

@@ -1,31 +1,90 @@
 """Question files whose rows are nested, as flat ones."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from calib.questions.choices import LETTERS
 from calib.traces.batches import Batch, Record, Records
 
+LISTS_OF_QUESTIONS = ("paragraphs", "qas", "questions")
+LISTS_OF_OPTIONS = ("options", "choices", "answers")
+MARKS = ("correct", "is_correct", "isCorrect")
 # Beside one of these, a list of `answers` may be the options.
 KEYS = ("correct", "label", "correct_answer", "correct_index", "answer_index")
-MARKS = ("correct", "is_correct", "isCorrect")
 
 
 def flattened(batch: Batch) -> Batch:
     def holds(name: str, *keys: str) -> bool:
-        cells = [cell[0] if cell and isinstance(cell, list) else cell for cell in batch.sample(name)]
-        return any(isinstance(cell, dict) and cell.keys() & keys for cell in cells)
+        return any(
+            _are_objects(cell if isinstance(cell, list) else [cell], *keys) for cell in batch.sample(name)
+        )
 
-    is_nested = (
-        {"paragraphs", "qas", "questions", "mc1_targets"} & {*batch.names}
-        or holds("question", "stem")
+    if {*LISTS_OF_QUESTIONS, "mc1_targets"} & {*batch.names} or (
+        holds("question", "stem")
         or holds("body", "model", "messages")
-        or any(holds(name, *MARKS) for name in ("options", "choices", "answers"))
-    )
-    if is_nested:
-        batch = Records([row for record in batch.records for row in _rows(record)])
+        or any(holds(name, *MARKS) for name in LISTS_OF_OPTIONS)
+    ):
+        rows = (row for record in batch.records for row in _questions(record))
+        batch = Records([_request(_stem(_scored_options(_marked_options(row)))) for row in rows])
     if _answers_are_options(batch):
-        return Records([_renamed(record, "answers", "choices") for record in batch.records])
+        return Records(
+            [_without(record, "answers") | {"choices": record["answers"]} for record in batch.records]
+        )
     return batch
+
+
+def _questions(record: Record) -> Iterator[Record]:
+    """Several about one passage: as objects in SQuAD and MRQA, and as lists side by side in RACE."""
+    for name in LISTS_OF_QUESTIONS:
+        if _are_objects(inner := record.get(name, []), "qas", "question"):
+            yield from (row for item in inner for row in _questions(_without(record, name) | item))
+            return
+    if not isinstance(asked := record.get("questions"), list) or "question" in record:
+        yield record
+        return
+    lists = {
+        name: cell for name, cell in record.items() if isinstance(cell, list) and len(cell) == len(asked)
+    }
+    for position, question in enumerate(asked):
+        row = record | {name: cell[position] for name, cell in lists.items()}
+        yield _without(row, "questions") | {"question": question}
+
+
+def _stem(record: Record) -> Record:
+    """ARC and its kin keep the options inside the question."""
+    if not _are_objects([question := record.get("question", {})], "stem"):
+        return record
+    return _without(record | question, "stem") | {"question": question["stem"]}
+
+
+def _request(record: Record) -> Record:
+    """A line of an OpenAI batch."""
+    if not _are_objects([body := record.get("body", {})], "model", "messages"):
+        return record
+    asked = {name: body[name] for name in ("messages", "input", "prompt") if name in body}
+    asked |= {"system": body["instructions"]} if body.get("instructions") else {}
+    return {"id": record.get("custom_id")} | asked | _without(record, "body", "custom_id", "method", "url")
+
+
+def _marked_options(record: Record) -> Record:
+    """Each says whether it is right."""
+    for name in LISTS_OF_OPTIONS:
+        if _are_objects(items := record.get(name, []), *MARKS):
+            right = [
+                letter for letter, item in zip(LETTERS, items, strict=False) if any(map(item.get, MARKS))
+            ]
+            return _without(record, name) | {"choices": [item.get("text") for item in items], "gold": right}
+    return record
+
+
+def _scored_options(record: Record) -> Record:
+    """TruthfulQA as multiple choice. Its right option always comes first, so they must be shuffled."""
+    if not isinstance(scores := record.get("mc1_targets"), dict):
+        return record
+    if scores.keys() == {"choices", "labels"}:
+        scores = dict(zip(scores["choices"], scores["labels"], strict=False))
+    right, wrong = ([option for option, score in scores.items() if score == mark] for mark in (1, 0))
+    return _without(record, "mc1_targets") | {"correct_answer": right, "distractors": wrong}
 
 
 def _answers_are_options(batch: Batch) -> bool:
@@ -40,57 +99,11 @@ def _answers_are_options(batch: Batch) -> bool:
     )
 
 
-def _renamed(record: Record, old: str, new: str) -> Record:
-    return {new if name == old else name: value for name, value in record.items()}
+def _are_objects(items: Any, *keys: str) -> bool:
+    """Whether this is a list of objects that each have one of these keys."""
+    is_list = isinstance(items, list) and bool(items)
+    return is_list and all(isinstance(item, dict) and item.keys() & keys for item in items)
 
 
-def _rows(record: Record) -> Iterator[Record]:
-    for name in ("paragraphs", "qas"):  # SQuAD and MRQA
-        inner = record.get(name)
-        if (
-            inner
-            and isinstance(inner, list)
-            and all(isinstance(row, dict) and row.keys() & {"qas", "question"} for row in inner)
-        ):
-            outer = {key: value for key, value in record.items() if key != name}
-            yield from (row for nested in inner for row in _rows(outer | nested))
-            return
-    if isinstance(asked := record.get("questions"), list) and "question" not in record:  # RACE
-        lists = {
-            name: cell for name, cell in record.items() if isinstance(cell, list) and len(cell) == len(asked)
-        }
-        for position, item in enumerate(asked):
-            row = _renamed(
-                record | {name: cell[position] for name, cell in lists.items()}, "questions", "question"
-            )
-            yield from _rows(row | {"question": None} | item if isinstance(item, dict) else row)
-        return
-    for name in ("options", "choices", "answers"):  # each option says whether it is right
-        items = record.get(name)
-        if isinstance(items, list) and all(isinstance(item, dict) and item.keys() & MARKS for item in items):
-            right = [
-                letter for letter, item in zip(LETTERS, items, strict=False) if any(map(item.get, MARKS))
-            ]
-            texts = [item.get("text") for item in items]
-            record = (
-                _renamed(record, name, "choices") | {"choices": texts, "gold": right} if items else record
-            )
-    if isinstance(question := record.get("question"), dict) and "stem" in question:  # ARC and its kin
-        record = record | question | {"question": question["stem"]}
-        del record["stem"]
-    if isinstance(body := record.get("body"), dict):  # the requests of an OpenAI batch
-        system = {"system": body["instructions"]} if body.get("instructions") else {}
-        prompt = {name: body[name] for name in ("messages", "input", "prompt") if name in body}
-        rest = {
-            name: value
-            for name, value in record.items()
-            if name not in ("body", "custom_id", "method", "url")
-        }
-        record = {"id": record.get("custom_id")} | prompt | system | rest
-    if isinstance(targets := record.get("mc1_targets"), dict):  # TruthfulQA as multiple choice
-        scores = (
-            dict(zip(targets["choices"], targets["labels"], strict=True)) if "labels" in targets else targets
-        )
-        right, wrong = ([option for option, score in scores.items() if score == mark] for mark in (1, 0))
-        record = {"question": record.get("question"), "correct_answer": right, "distractors": wrong}
-    yield record
+def _without(record: Record, *names: str) -> Record:
+    return {name: value for name, value in record.items() if name not in names}

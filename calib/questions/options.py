@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Any
 
 from calib.errors import InputError
-from calib.questions.cells import answers, text
+from calib.questions.cells import answers, scores, text
 from calib.questions.choices import LETTERS, Options, read_choices, with_choices
 from calib.questions.columns import QuestionColumns
 from calib.traces.cells import listed
@@ -27,10 +27,7 @@ _WRONG_COLUMN = re.compile(r"(incorrect|wrong|false)(answer|option|choice)?\d\d?
 def listed_options(columns: QuestionColumns, has_gold: bool) -> list[Options]:
     """Each row's options; none at all unless the file lists them."""
     if (name := columns.first(CHOICES)) == "target_scores":
-        rows = [
-            [option for option, score in (cell or {}).items() if score is not None]
-            for cell in columns.cells(name)
-        ]
+        rows = [list(scores(cell)) for cell in columns.cells(name)]
         is_yes_no = all({option.lower() for option in row} <= {"yes", "no"} for row in rows)
         return [] if is_yes_no else [_labelled(row) for row in rows]
     if name:

@@ -23,17 +23,10 @@ from calib.traces.retyped import as_meant
 GOLDS = (
     *("gold", "answer_key", "correct_answers", "correct_answer", "final_answer", "answer", "answers"),
     *("gold_answer", "expected_answer", "ground_truth", "target_scores", "target", "label", "solution"),
-    *(
-        "possible_answers",
-        "golden_answers",
-        "gold_answers",
-        "reference_answer",
-        "expected_output",
-        "expected",
-    ),
-    *("ideal", "gt", "reward_model", "correct_answer_letter", "correct_letter", "correct_option"),
-    *("right_answer", "final_decision", "answers_spans", "correct_index"),
-    *("correct_choice", "answer_letter", "answer_index", "answer_idx", "labels", "cop", "correct"),
+    *("possible_answers", "golden_answers", "gold_answers", "reference_answer", "expected_output"),
+    *("expected", "ideal", "gt", "reward_model", "right_answer", "final_decision", "answers_spans"),
+    *("correct_answer_letter", "correct_letter", "correct_option", "correct_choice", "correct_index"),
+    *("answer_letter", "answer_index", "answer_idx", "labels", "cop", "correct"),
 )
 CHATS = [name for names in conversations.COLUMNS.values() for name in names]
 NAMES = (*IDS, *QUESTIONS, *CHATS, *BODIES, *PASSAGES, *CHOICES, *DISTRACTORS, *GOLDS, *JOINED, "best_answer")

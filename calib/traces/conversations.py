@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -39,22 +40,26 @@ def holds_turns(name: str, cells: Sequence[Any]) -> bool:
 
 
 def read_conversations(
-    columns: Mapping[str, Sequence[Any]], unshown: Callable[[int, str], None], answered: bool = True
+    columns: Mapping[str, Sequence[Any]], tell: Callable[[str], None], *, shown: bool, answered: bool
 ) -> dict[str, list[Any]]:
     """`messages`, `question` and `response`, from any of those and `history` and `system`. Raises BadCell.
 
-    `unshown` is told the row and the kind of each part that is not text, such as an image. Unless the rows
-    are `answered`, a question that is not in its conversation follows it.
+    `tell` hears of what is left out. Rows that will be `shown` to a model must be all text. Unless they are
+    `answered`, a question that is not in its conversation follows it.
     """
     read: dict[str, list[Any]] = {"messages": [], "question": [], "response": []}
     for row, cells in enumerate(zip(*columns.values(), strict=True)):
         try:
-            messages, question, response = _conversation(answered, **dict(zip(columns, cells, strict=True)))
-        except (ValueError, TypeError, RecursionError) as error:
+            messages, question, response = _conversation(
+                answered, tell, **dict(zip(columns, cells, strict=True))
+            )
+        except (ValueError, TypeError) as error:
             raise BadCell(row, f"cannot read its conversation: {error}") from None
-        for turn in messages:
-            if found := UNSHOWN.search(turn["content"]):
-                unshown(row, found[1])
+        for found in filter(None, (UNSHOWN.search(turn["content"]) for turn in messages)):
+            if shown:
+                cause = f"its conversation holds a part that is not text ({found[1]})"
+                raise BadCell(row, f"{cause}, which the model would not see. Leave out such rows")
+            tell(f"Conversations hold parts that are not text ({found[1]}). Each is left out.")
         for name, value in zip(read, (messages or None, question, response), strict=True):
             read[name].append(value)
     return read
@@ -71,20 +76,10 @@ def passage(cell: Any) -> str | None:
     return (as_text(cell) or "").strip() or None
 
 
-def unshown_error(row: int, kind: str) -> BadCell:
-    return BadCell(
-        row,
-        f"its conversation holds a part that is not text ({kind}), which the model would not see. "
-        "Leave out such rows",
-    )
-
-
 def cell_text(cell: Any) -> str | None:
     """What a message says, or any other value as JSON."""
-    if isinstance(cell, dict) and isinstance(choices := cell.get("choices"), list) and len(choices) == 1:
-        cell = (
-            choices[0].get("message", cell) if isinstance(choices[0], dict) else cell
-        )  # an API's whole reply
+    with suppress(LookupError, TypeError, ValueError):  # an API's whole reply
+        (cell,) = (choice["message"] for choice in cell["choices"])
     turns = cell if isinstance(cell, list) else [cell]
     is_reply = all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in turns)
     return as_text(_split_reply(read_turns(turns))[1] if is_reply else cell)
@@ -92,6 +87,7 @@ def cell_text(cell: Any) -> str | None:
 
 def _conversation(
     answered: bool,
+    tell: Callable[[str], None],
     messages: Any = None,
     history: Any = None,
     system: Any = None,
@@ -105,13 +101,18 @@ def _conversation(
     earlier = read_turns(history)
     if question and not turns and earlier and earlier[-1] == {"role": "user", "content": question}:
         earlier.pop()
-    asked = not question or any(
-        question.strip() in turn["content"] for turn in turns if turn["role"] == "user"
-    )
-    is_earlier_reply = reply and (not answered or (response and response.strip() != reply.strip()))
-    if not asked and (is_earlier_reply or not _last_question(turns)):
-        # The logged turns came before this question.
-        turns, reply = [*logged, {"role": "user", "content": question or ""}], None
+    said = [turn["content"] for turn in turns if turn["role"] == "user"]
+    is_other_question = question and not any(question.strip() in text for text in said)
+    is_other_reply = reply and (not answered or (response and response.strip() != reply.strip()))
+    if question and is_other_question and (is_other_reply or not said):
+        turns, reply = [*logged, {"role": "user", "content": question}], None  # the log came before it
+    elif is_other_question:
+        tell("Where the question is not in its conversation, the last user turn is taken in its place.")
+    elif is_other_reply:
+        tell(
+            "The assistant's last turn is left out, since "
+            + ("it is not the response." if answered else "the model answers anew.")
+        )
     turns = earlier + turns
     if turns and system and turns[0]["role"] != "system":
         turns.insert(0, {"role": "system", "content": as_text(system) or ""})

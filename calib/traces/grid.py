@@ -92,7 +92,7 @@ def grid_batches(
             row = (row + [""] * width)[:width]
         if not cells and width > 1 and all(map(_UNIT.fullmatch, _filled(row))):
             skip(row, "a row of units")
-        elif "otal" in row[0].lower() and not all(row) and _is_summary(row, _TOTAL):
+        elif "otal" in row[0][:12].lower() and not all(row) and _is_summary(row, _TOTAL):
             skip(row, "a total")
         else:
             cells += row

@@ -18,6 +18,7 @@ from calib.traces.joining import Questions
 from calib.traces.keys import Keys, text_ids
 from calib.traces.options import Options, note
 from calib.traces.parts import Part, find_parts, with_distinct_names
+from calib.traces.records import TOO_DEEP
 from calib.traces.retyped import as_meant
 from calib.traces.schema import KEY, SIGNAL_PREFIX
 from calib.traces.scorers import SCORER_KEY
@@ -86,6 +87,12 @@ class _Reader:
         self.described: set[tuple[str, ...]] = set()
 
     def read(self, part: Part) -> Iterator[pa.Table]:
+        try:
+            yield from self._tables(part)
+        except RecursionError:
+            raise InputError(f"{part.location}: {TOO_DEEP}.") from None
+
+    def _tables(self, part: Part) -> Iterator[pa.Table]:
         supplied = self.questions.table.column_names[1:] if self.questions else ()
         sources, done = Sources(part, self.options, self.keys.apart, supplied), 0
         for batch in self._batches(part, sources):
@@ -146,7 +153,9 @@ class _Reader:
             parts = [name for name in (*conversations.COLUMNS, "question", "response") if name in matched]
             read = conversations.read_conversations(
                 {name: batch.values(matched.pop(name)) for name in parts},
-                partial(self._unshown, part),
+                lambda text: note(self.options, f"{part.dataset}: {text}"),
+                shown="question" in sources.required,
+                answered=True,
             )
             if not any(read["response"]) and "response" not in parts:
                 if "response" in sources.required:
@@ -181,14 +190,6 @@ class _Reader:
             return signal(column) if name.startswith(SIGNAL_PREFIX) else column
         scale = None if part.of_run else self.options.get("confidence_scale")
         return typed(name, column, scale, self.options.get("verdicts"))
-
-    def _unshown(self, part: Part, row: int, kind: str) -> None:
-        if "question" in self.options.get("required", ()):
-            raise conversations.unshown_error(row, kind)
-        note(
-            self.options,
-            f"{part.dataset}: Conversations hold parts that are not text ({kind}). Each is left out.",
-        )
 
     def _finished(self, table: pa.Table, sources: Sources, part: Part, done: int) -> pa.Table:
         gives_samples = "sample" in table.column_names

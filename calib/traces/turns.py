@@ -18,7 +18,8 @@ ROLES = {
 }
 ROLE_KEYS = ("role", "from", "speaker", "author", "sender", "type")
 CONTENT_KEYS = ("content", "value", "text", "parts", "message", "output", "refusal")
-UNSHOWN = re.compile(r"\[(\w+) not shown\]")  # stands for an image or the like
+MEDIA = re.compile("image|audio|video|file|document|inline_?data", re.IGNORECASE)
+UNSHOWN = re.compile(rf"\[({MEDIA.pattern}) not shown\]")  # stands for a part that is not text
 SPEAKER = re.compile(r"^(system|user|human|customer|assistant|ai|bot|agent): ?", re.IGNORECASE | re.MULTILINE)
 
 Turn = dict[str, str]
@@ -97,7 +98,7 @@ def _turn(message: Record) -> Turn:
         and all(isinstance(p, dict) and p.get("type") == "tool_result" for p in parts)
     ):
         known = "tool"  # Anthropic's API has the user say it
-    attached = [f"[{kind} not shown]" for kind in ("images", "image", "audio") if message.get(kind)]
+    attached = [f"[{key.rstrip('s')} not shown]" for key in ("images", "image", "audio") if message.get(key)]
     return {"role": known, "content": as_text("\n".join([message_text(message), *attached])) or ""}
 
 
@@ -107,8 +108,8 @@ def _content(content: Any) -> str:
     if not isinstance(content, dict):
         return as_text(content) or ""
     kind = str(content.get("type") or next((key for key, value in content.items() if value), ""))
-    if re.search("image|audio|video|file|document|inline_?data", kind, re.IGNORECASE):
-        return f"[{re.sub(r'^input_|_url$', '', kind)} not shown]"
+    if media := MEDIA.search(kind):
+        return f"[{media[0].lower()} not shown]"
     if kind in ("thinking", "reasoning"):
         return f"<think>{content.get(kind) or ''}</think>"
     if kind == "tool_use":

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from calib.errors import InputError
+from calib.questions.loading import load_questions
 from calib.storage import Location
 from calib.traces.readers import read_traces
 from calib.traces.schema import KEY, write_parquet
@@ -193,3 +194,23 @@ def test_options_and_a_named_system_prompt_are_part_of_what_was_asked(save):
     assert table["question"].to_pylist() == ["Q\nA. x\nB. y"]
     assert read_traces([source], columns=[])["question_id"] == table["question_id"]
     assert read_traces([source], rename={"system": "rules"})["messages"][0].as_py()[0] == CHAT[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "told"),
+    [
+        ({"messages": CHAT, "response": "Yes."}, "last turn is left out"),
+        ({"messages": CHAT, "question": "Billing"}, "last user turn is taken"),
+    ],
+)
+def test_what_a_conversation_displaces_is_named(save, row, told):
+    notes = []
+    table = read_traces([save("a.jsonl", [row])], notes=notes)
+    assert (table["messages"].to_pylist(), told in notes[0]) == ([CHAT[:4]], True)
+
+
+def test_a_context_nested_too_deeply_is_named(save):
+    source = save("a.jsonl", '{"question": "Q", "context": ' + "[" * 700 + "]" * 700 + "}")
+    for read in (lambda: read_traces([source]), lambda: load_questions(source)):
+        with pytest.raises(InputError, match="nested too deeply"):
+            read()
