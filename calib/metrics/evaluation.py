@@ -177,9 +177,9 @@ def _compare(before: Group, after: Group, bins: int, seed: int) -> Summary | Non
     ]
     # What is left once both are on scale: a wrong level is mended from a few labels, a poor ranking is not.
     errors = [
-        (fitted - side[1]) ** 2
-        for side in (old, new)
-        for fitted in out_of_fold(*side, seed, ["platt"]).values()
+        (fitted - y) ** 2
+        for p, y, questions in (old, new)
+        for fitted in out_of_fold(p, y, questions, seed, ["platt"]).values()
     ]
     changes["brier_recalibrated"] = mean_interval(errors[1] - errors[0], old[2], seed) if errors else None
     for side, squared in zip(measured, errors or [None, None], strict=True):

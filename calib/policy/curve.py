@@ -27,7 +27,7 @@ def fit_curve(values: Floats, correct: Floats) -> Curve:
     from scipy.special import ndtri
 
     ordered = np.sort(values)
-    knots = np.unique(np.quantile(ordered, np.linspace(0, 1, KNOTS), method="nearest"))
+    knots: Floats = np.unique(np.quantile(ordered, np.linspace(0, 1, KNOTS), method="nearest"))
     ranks = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / (2 * values.size)
     shapes = [knots / (np.abs(knots).max() or 1), ndtri(ranks)]
     if knots[0] >= 0 and knots[-1] <= 1:

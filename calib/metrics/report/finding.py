@@ -117,10 +117,8 @@ def _one_change(pair: Summary, labels: Mapping[str, str]) -> str:
         return f"from {format_cell(pair['before'][metric])} to {format_cell(pair['after'][metric])}"
 
     directions = {metric: _direction(pair, metric) for metric in (*ASPECTS, "brier_recalibrated")}
-    gains, losses = (
-        " and ".join(ASPECTS[metric][side] for metric in ASPECTS if directions[metric] == sign)
-        for side, sign in ((1, 1), (2, -1))
-    )
+    gains = " and ".join(gain for metric, (_, gain, _) in ASPECTS.items() if directions[metric] > 0)
+    losses = " and ".join(loss for metric, (_, _, loss) in ASPECTS.items() if directions[metric] < 0)
     signs = set(directions.values()) - {0}
     # Calibration alone never decides: a constant can have the best.
     if directions["auroc"] == directions["brier_recalibrated"] == directions["accuracy"] == 0 and signs:

@@ -28,8 +28,10 @@ def watch_section(summary: Summary) -> Section:
         sentences.append(
             f"These answers differ from what the policy holds for in: {', '.join(watched['changed'])}."
         )
-    blocks = [_checks(watched), *([_histograms(watched)] if "confidence" in overall else [])]
-    return Section("The policy's promise", " ".join(filter(None, sentences)), list(blocks))
+    section = Section("The policy's promise", " ".join(filter(None, sentences)), [_checks(watched)])
+    if "confidence" in overall:
+        section.blocks.append(_histograms(watched))
+    return section
 
 
 def _promise(watched: Summary) -> str:
