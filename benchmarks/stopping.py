@@ -21,17 +21,17 @@ from calib.voting.analysis import vote_on
 from calib.voting.options import VoteOptions
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUESTIONS, BUDGET, BATCH = 40, 24, 48
-RACE: dict[str, Any] = {"stop": "race", "lanes": 4, "consensus": 0.8}
-# Without them a model this small rambles, and seldom gives one answer twice.
+QUESTIONS, BUDGET, BATCH = 24, 32, 16
+RACE: dict[str, Any] = {"stop": "race", "lanes": 4, "consensus": 0.85}
+# Without examples and a begun reply, a model this small rambles and seldom gives one answer twice.
+PREFILL = "Equation:"
 EXAMPLES = (
-    ("A shelf holds 12 books. Ida takes 5. How many are left?", "12 - 5 = \\boxed{7}"),
-    ("Each crate has 6 pears. How many pears are in 4 crates?", "6 * 4 = \\boxed{24}"),
-    ("Raj walks 3 km and then 8 km. How far does he walk?", "3 + 8 = \\boxed{11}"),
+    ("A shelf holds 12 books. Ida takes 5. How many are left?", f"{PREFILL} 12 - 5 = 7"),
+    ("Each crate has 6 pears. How many pears are in 4 crates?", f"{PREFILL} 6 * 4 = 24"),
+    ("Raj walks 3 km and then 8 km. How far does he walk?", f"{PREFILL} 3 + 8 = 11"),
 )
-ANSWERER = Answerer(
-    ReasoningPrompt("{question}", examples=EXAMPLES).messages, Sampling(48, 0.6, 0.95, token_confidence=True)
-)
+SAMPLING = Sampling(32, temperature=0.6, top_p=0.95, stop=("\n",), token_confidence=True)
+ANSWERER = Answerer(ReasoningPrompt("{question}", examples=EXAMPLES).messages, SAMPLING, PREFILL)
 # So that neither side finds the other's prompts in a cache.
 FORGET: dict[str, Callable[[Any], object]] = {
     "transformers": lambda engine: engine.prefiller.forget(),

@@ -101,7 +101,7 @@ def _sign_flip(gaps: np.ndarray) -> tuple[Interval, float]:
     if not values.size:
         return Interval(0.0, 0.0, 0.0), 1.0
     if _is_enumerable(counts):
-        kept = np.indices(counts + 1).reshape(values.size, -1).T  # [half, value]: how many it holds
+        kept = np.indices(tuple(counts + 1)).reshape(values.size, -1).T  # [half, value]: how many it holds
         log_ways = -(gammaln(kept + 1) + gammaln(counts - kept + 1)).sum(1)
         weights = np.exp(log_ways - log_ways.max())
     else:

@@ -13,8 +13,8 @@ from calib.voting.comparison import compare, recommend
 from calib.voting.findings import Findings
 from calib.voting.options import VoteOptions
 from calib.voting.reading import read_polls
-from calib.voting.report.finding import notes
 from calib.voting.report.section import vote_section
+from calib.voting.report.wording import notes
 from calib.voting.sample_set import SampleSet
 from calib.voting.studies import profiles
 

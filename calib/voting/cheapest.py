@@ -18,7 +18,7 @@ from calib.voting.stopping import RuleOptions
 
 CONSENSUSES = (0.8, 0.85, 0.9, 0.95)
 # The values to try, beside the options' own. DeepConf, which is slow to replay, keeps those.
-GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
+GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
     "adaptive": {"consensus": (0.7, *CONSENSUSES, 0.99)},
     "race": {"lanes": (4, 6, 8, 12, 16), "consensus": CONSENSUSES},
 }

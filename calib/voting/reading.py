@@ -45,7 +45,7 @@ def reduce_part(
 ) -> tuple[list[pa.Table], list[str]]:
     """One file, for a worker, with the reader's notes. `sample` is null unless the file gives it."""
     notes: list[str] = []
-    batches = iter_part(part, numbered=False, **(READING | reading | {"notes": notes}))
+    batches = iter_part(part, numbered=False, notes=notes, **(READING | reading))
     return reduce_batches(batches, positions, window), notes
 
 

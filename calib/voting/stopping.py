@@ -202,7 +202,7 @@ class RuleOptions:
         return RULES[self.stop]
 
     @property
-    def arguments(self) -> dict[str, float]:
+    def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.kind.options}
 
     def maker(self) -> Callable[[int], FixedBudget]:

@@ -55,7 +55,8 @@ class Sweep:
         """From the trials' results: the table of cells, the summary and the report."""
         cells, weights = search.cells(results), Weights(preset=preset)
         by_set = map(np.concatenate, zip(*(metrics["counts"] for _, metrics in results), strict=True))
-        models, tables = [], []
+        models: list[dict[str, Any]] = []
+        tables = []
         for model in self.models:
             counts = [next(by_set) for _ in model.sample_sets]
             known = weights.preset_for(model.sample_sets[0])

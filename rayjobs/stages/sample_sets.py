@@ -21,7 +21,7 @@ class SampleSetSource:
     def __init__(self, settings: SampleSetSettings) -> None:
         self.settings = settings
         self.notes: list[str] = []
-        self.reading = READING | settings.reading() | {"notes": self.notes}
+        self.reading: dict[str, Any] = READING | settings.reading() | {"notes": self.notes}
         self.parts = list_parts(settings.inputs, **self.reading)
         self.megabytes = sum(part.location.info().size for part in self.parts) / 1e6
         self.is_large = len(self.parts) > 1 and self.megabytes > settings.ray_above_mb

@@ -10,8 +10,8 @@ from calib.voting.report.charts import (
     scaling_charts,
     stopping_charts,
 )
-from calib.voting.report.finding import finding
 from calib.voting.report.studies import significance_tables, study_tables
+from calib.voting.report.wording import finding
 
 Results = dict[str, Any]
 
@@ -40,7 +40,7 @@ def vote_section(summary: Results) -> Section:
         *([_accuracy(rows), _versus_majority(total)] if graded else []),
         _stopping([*groups, total] if len(groups) > 1 else groups),
         *map(Note, summary["notes"]),
-        *([_settings(cheapest), *cheapest_charts(cheapest)] if (cheapest := summary["cheapest"]) else []),
+        *(_cheapest(summary["cheapest"]) if summary["cheapest"] else []),
         *stopping_charts(graded),
         *scaling_charts(graded),
         *position_charts(graded),
@@ -125,13 +125,14 @@ def _stopping(groups: list[Results]) -> Table:
     )
 
 
-def _settings(cheapest: Results) -> Table:
+def _cheapest(cheapest: Results) -> list[Table | Chart]:
     rows: list[list[Cell]] = [
         [one["flags"], round(one["tokens"]), round(one["latency"]), one["accuracy"]]
         for one in sorted(cheapest["settings"], key=lambda one: one["tokens"])
     ]
     columns = ["Flags of generate", "Tokens", "Latency", "Accuracy"]
-    return Table("settings", "The settings that --max-loss tried", columns, rows, export=True, folded=True)
+    tried = Table("settings", "The settings that --max-loss tried", columns, rows, export=True, folded=True)
+    return [*cheapest_charts(cheapest), tried]
 
 
 def _closest(groups: list[Results], headline: bool) -> Table:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table, format_interval
-from calib.voting.report.finding import difference
+from calib.voting.report.wording import difference
 
 Results = dict[str, Any]
 
