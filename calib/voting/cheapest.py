@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -25,7 +26,6 @@ GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
 # Few questions are replayed in many orders: with a few thousand replays, chance moves a loss by half a point.
 REPLAYS = 20_000
 MOST_ORDERS = 200
-MARGINS = (0, 0.5, 1, 2, 4)  # in standard errors of the loss
 WORTH_SPEED = 2  # times the fewest tokens, for a rule that is no slower than drawing all at once
 FULL = 0  # the first setting draws the whole budget
 
@@ -44,14 +44,15 @@ def cheapest_rule(sample_sets: Sequence[SampleSet], options: VoteOptions, max_lo
             f"or `token_confidence` in every trace. There are {count}."
         )
     fold, questions = assign_folds(None, count, FOLDS, options.seed), np.arange(count)
-    # The best of many settings flatters itself, so the margin grows until other questions bear it out.
-    chosen, leanest, held_out = FULL, FULL, results[:, FULL]
-    for margin in MARGINS:
-        by_fold = np.array([_choose(results[..., fold != one], max_loss, margin)[0] for one in range(FOLDS)])
-        outcome = results[:, by_fold[fold], questions]
-        if np.mean(results[0, FULL] - outcome[0]) <= max_loss / 100:
-            (chosen, leanest), held_out = _choose(results, max_loss, margin), outcome
+    # The best of many settings flatters itself, so the boldest drop out until other questions bear it out.
+    consensus = np.array([setting.arguments.get("consensus", 1) for setting in settings])
+    for least in np.unique(consensus):
+        choose = partial(_choose, max_loss=max_loss, allowed=consensus >= least)
+        by_fold = np.array([choose(results[..., fold != one])[0] for one in range(FOLDS)])
+        held_out = results[:, by_fold[fold], questions]
+        if np.mean(results[0, FULL] - held_out[0]) <= max_loss / 100:
             break
+    chosen, leanest = choose(results)
 
     def described(index: int) -> dict[str, Any]:
         means = dict(zip(("accuracy", "tokens", "latency"), results[:, index].mean(1), strict=True))
@@ -106,12 +107,10 @@ def _replay(
     return results[..., results[1, FULL] > 0]
 
 
-def _choose(results: np.ndarray, max_loss: float, margin: float) -> tuple[int, int]:
+def _choose(results: np.ndarray, max_loss: float, allowed: np.ndarray) -> tuple[int, int]:
     """The setting to use, and the one of fewest tokens however slow."""
-    losses = results[0, FULL] - results[0]
-    _, tokens, latency = results.mean(2)
-    bound = losses.mean(1) + margin * losses.std(1, ddof=1) / np.sqrt(losses.shape[1])
-    cost = np.where(bound <= max_loss / 100, tokens, np.inf)
+    accuracy, tokens, latency = results.mean(2)
+    cost = np.where(allowed & (accuracy[FULL] - accuracy <= max_loss / 100), tokens, np.inf)
     leanest = int(np.lexsort((latency, cost))[0])
     quick = int(np.lexsort((latency, np.where(latency <= latency[FULL], cost, np.inf)))[0])
     is_worth_it = cost[quick] <= WORTH_SPEED * cost[leanest] and quick != FULL

@@ -36,6 +36,8 @@ class VoteOptions:
         for name in ("window", "budget", "repeats", "lanes", "warm_up"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be at least 1, not {value}.")
+        if self.max_loss is not None and self.max_loss < 0:
+            raise InputError(f"max_loss must be at least 0, not {self.max_loss}.")
         if not 0.5 < self.consensus < 1:
             raise InputError(f"consensus must lie between 0.5 and 1, not {self.consensus}.")
         if self.position_pct is not None and not 0 < self.position_pct <= 100:
