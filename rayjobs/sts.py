@@ -4,7 +4,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from calib.report.page import prepare_drawing
 from calib.storage import Location
 from calib.sts.calibration import BIAS_FILE, TEMPERATURE_FILE
 from calib.sts.comparison import Study
@@ -14,7 +13,7 @@ from calib.sts.record_sets import read_sets
 from calib.sts.report.fit import fit_section, verdict_section
 from calib.sts.report.simulation import simulation_section
 from calib.sts.step_costs import DEFAULT_COSTS, read_step_costs
-from rayjobs.runs.folder import Outcome, open_folder, planned
+from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.sts import StsSettings
 
@@ -47,33 +46,39 @@ def run(settings: StsSettings) -> Outcome:
         search = partial(fit_temperatures, records, grid, settings.bins, slices=slices, run_rounds=on_tune)
         with connect():
             fit = study.start(search, meanwhile)
-            drawing = meanwhile.submit(prepare_drawing)
-        _write_curves(fit, folder / "tune/curves")
-        (folder / TEMPERATURE_FILE).write_json(fit.as_file(records, [str(file) for file in files]))
-        (folder / BIAS_FILE).write_json(study.calibration("bias").as_bias_file())
-
-        comparisons = study.comparisons()
-        summary = {
-            "temperatures": fit.temperatures,
-            "num_records": len(records),
-            "judged_on": study.judged_on,
-            "groups": [{"name": name, **each.summary()} for name, each in comparisons.items()],
-        }
-        drawing.result()
-        return folder.finish(
-            summary,
-            verdict_section(comparisons, study.judged_on),
-            fit_section(fit, study.calibration("bias"), records),
-            simulation_section(comparisons, settings.steps_table),
-        )
+            outcome = meanwhile.submit(_finish, folder, study, fit, files, settings.steps_table)
+        return outcome.result()
 
 
 def _run_on_tune(
     where: Location, total: int, workers: int | None, scorer: SliceScorer, next_round: NextRound
 ) -> Scored:
-    from rayjobs.trials.driver import run_trials
+    from rayjobs.trials.driver import real_cores, run_trials
 
+    # One core is the driver's, which judges the other methods meanwhile.
+    workers = workers or max(1, min(len(scorer.records) // RECORDS_PER_WORKER, real_cores() - 1))
     return run_trials(where, score_trial, scorer, next_round, total=total, workers=workers)
+
+
+def _finish(
+    folder: RunFolder, study: Study, fit: TemperatureFit, files: list[Location], steps_table: str | None
+) -> Outcome:
+    bias, comparisons = study.calibration("bias"), study.comparisons()
+    (folder / TEMPERATURE_FILE).write_json(fit.as_file(study.records, [str(file) for file in files]))
+    (folder / BIAS_FILE).write_json(bias.as_bias_file())
+    _write_curves(fit, folder / "tune/curves")
+    summary = {
+        "temperatures": fit.temperatures,
+        "num_records": len(study.records),
+        "judged_on": study.judged_on,
+        "groups": [{"name": name, **each.summary()} for name, each in comparisons.items()],
+    }
+    return folder.finish(
+        summary,
+        verdict_section(comparisons, study.judged_on),
+        fit_section(fit, bias, study.records),
+        simulation_section(comparisons, steps_table),
+    )
 
 
 def _write_curves(fit: TemperatureFit, where: Location) -> None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from calib.sts.calibration import Calibration
 from calib.sts.fit import BINS, Grid, TemperatureFit, fit_temperatures
 from calib.sts.judgement import Change, Score, change, score
-from calib.sts.methods import FOLDS, METHODS, REFERENCES, Calibrate, Method, out_of_fold
+from calib.sts.methods import FOLDS, METHODS, REFERENCES, Calibrate, Calibrator, out_of_fold
 from calib.sts.records import Records
-from calib.sts.replay import Replay, replay
+from calib.sts.replay import Simulation, replay
 from calib.sts.step_costs import DEFAULT_COSTS, StepCosts
 
 CROSS_VALIDATED = "held-out folds"
@@ -26,7 +26,7 @@ class Comparison:
 
     size: int
     scores: dict[str, Score]
-    replays: dict[str, Replay]
+    replays: dict[str, Simulation]
 
     @property
     def changes(self) -> dict[str, Change]:
@@ -49,7 +49,7 @@ class Comparison:
 class _Judged(NamedTuple):
     calibration: Calibration
     scores: dict[str, Score]  # by set
-    replays: dict[str, Replay]
+    replays: dict[str, Simulation]
 
 
 class Study:
@@ -97,7 +97,7 @@ class Study:
             for name, records in self.sets.items()
         }
 
-    def _judge(self, method: Method, search: Calibrate) -> _Judged:
+    def _judge(self, method: Calibrator, search: Calibrate) -> _Judged:
         judged = _Judged(method.fit(self.records, search), {}, {})
         for name, records in self.sets.items():
             if self.held_out:
@@ -111,7 +111,7 @@ class Study:
     def _search_here(self, records: Records) -> Calibration:
         return fit_temperatures(records, self.grid, self.bins).calibration
 
-    def _replay_references(self, set_name: str) -> dict[str, Replay]:
+    def _replay_references(self, set_name: str) -> dict[str, Simulation]:
         records = self.sets[set_name]
         return {
             name: replay(records, confidence, self.costs)

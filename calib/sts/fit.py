@@ -16,9 +16,9 @@ from calib.sts.records import Records
 
 BINS = 20
 
-Trial = dict[str, Any]  # a slice of the grid at one position
-Scored = list[tuple[Trial, dict[str, Any]]]
-NextRound = Callable[[Scored], list[Trial]]
+GridSlice = dict[str, Any]  # the configuration of a trial: some candidates for one position
+Scored = list[tuple[GridSlice, dict[str, Any]]]
+NextRound = Callable[[Scored], list[GridSlice]]
 # Calls `score_trial` on each round's trials until a round is empty, and gives all results in order.
 RunRounds = Callable[["SliceScorer", NextRound], Scored]
 
@@ -114,7 +114,7 @@ class SliceScorer:
         return chances
 
 
-def score_trial(trial: Trial, scorer: SliceScorer) -> dict[str, Any]:
+def score_trial(trial: GridSlice, scorer: SliceScorer) -> dict[str, Any]:
     curve = scorer.curve(trial["settled"], trial["candidates"])
     return {"curve": curve, "ece": curve.min(), "temperature": trial["candidates"][curve.argmin()]}
 
@@ -142,7 +142,7 @@ def fit_temperatures(
         scores = np.array([value for _, result in scored for value in result["curve"]])
         return TemperatureFit(grid, bins, scores.reshape(-1, grid.points.size))
 
-    def next_round(scored: Scored) -> list[Trial]:
+    def next_round(scored: Scored) -> list[GridSlice]:
         settled = settle(scored).temperatures
         if len(settled) == records.block_size:
             return []

@@ -15,8 +15,6 @@ MIN_RECORDS = 20
 # An answer's rounds are alike and lie side by side, so records are resampled, and held out, in runs.
 RUN_LENGTH = 32
 
-Verdict = Literal["helped", "hurt", "no clear change"]
-
 
 @dataclass
 class PositionScore:
@@ -72,7 +70,7 @@ class Change:
     brier_mean: Interval
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Literal["helped", "hurt", "no clear change"]:
         # A flat confidence can have a low ECE, so a clearly worse Brier score is never a success.
         if self.ece_mean.low > 0 or self.brier_mean.low > 0:
             return "hurt"

@@ -18,7 +18,7 @@ FOLDS = 5
 Calibrate = Callable[[Records], Calibration]
 
 
-class Method(NamedTuple):
+class Calibrator(NamedTuple):
     """A map of the drafter's logits. `fit` is given the records and the search for their temperatures."""
 
     label: str
@@ -53,9 +53,9 @@ def perfect_confidence(records: Records) -> Floats:
 
 
 METHODS = {
-    "raw": Method("raw", lambda records, _: Calibration.identity(records.block_size)),
-    "sts": Method("STS", lambda records, search: search(records)),
-    "bias": Method("scale and bias", lambda records, _: fit_biases(records)),
+    "raw": Calibrator("raw", lambda records, _: Calibration.identity(records.block_size)),
+    "sts": Calibrator("STS", lambda records, search: search(records)),
+    "bias": Calibrator("scale and bias", lambda records, _: fit_biases(records)),
 }
 REFERENCES = {
     "engine_estimate": Reference("engines' estimate", engine_estimate),

@@ -34,7 +34,7 @@ class Scheduled(Gain):
 
 
 @dataclass
-class Replay:
+class Simulation:
     thresholds: dict[float, Gain]
     scheduler: dict[int, Scheduled]  # by requests a step
 
@@ -44,12 +44,12 @@ def sample_of(records: Records) -> Ints:
     return np.random.default_rng(0).choice(len(records), min(len(records), SAMPLE), replace=False)
 
 
-def replay(records: Records, confidence: Floats, costs: StepCosts = DEFAULT_COSTS) -> Replay:
+def replay(records: Records, confidence: Floats, costs: StepCosts = DEFAULT_COSTS) -> Simulation:
     chosen = sample_of(records)
     records, confidence = records.take(chosen), confidence[:, chosen]
     chances = survival(confidence) * (np.arange(records.block_size)[:, None] < records.lengths)
     cuts = {bar: np.minimum(cut_lengths(confidence, bar), records.lengths) for bar in THRESHOLDS}
-    return Replay(
+    return Simulation(
         {bar: _gain(records, chances, kept) for bar, kept in cuts.items()},
         {size: _scheduled(records, chances, size, costs) for size in REQUESTS if size <= len(records)},
     )

@@ -116,10 +116,11 @@ def read_step_costs(source: str) -> StepCosts:
         values.ndim == 2
         and 2 <= len(set(values[0])) == len(values[0])
         and (np.isfinite(values) & (values > 0)).all()
+        and not (values[0] % 1).any()  # 2.048 is some countries' 2048
     ):
         raise InputError(
             f"{source} needs the columns tokens and steps_per_second, and two or more rows of plain numbers "
-            "above 0 (such as 64 and 72.5), with no number of tokens twice. Or name SGLang's JSON table."
+            "above 0 (such as 2048 and 72.5). Tokens are whole and distinct. Or name SGLang's JSON."
         )
     return StepRates(*map(tuple, values[:, values[0].argsort()].tolist()))
 

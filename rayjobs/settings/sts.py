@@ -28,7 +28,7 @@ class StsSettings(JobSettings):
     workers: Annotated[int | None, OPERATIONAL] = Field(
         None,
         ge=1,
-        description="Trials for each position, which run side by side. By default from the records' number.",
+        description="Trials for each position, run side by side. By default from the records and cores.",
     )
 
     @model_validator(mode="after")

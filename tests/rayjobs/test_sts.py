@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -18,7 +19,9 @@ SGLANG_KEYS = {"temperatures", "dataset", "num_samples", "ece_before", "ece_afte
 def files(tmp_path):
     paths = [tmp_path / f"{name}.jsonl" for name in ("fit", "<b>chat", "code")]
     for seed, path in enumerate(paths):
-        write_records(overconfident_records(3000, seed), Location.of(path))
+        records = overconfident_records(3000, seed)
+        tops = records.logits if path.stem == "code" else None
+        write_records(replace(records, top_log_odds=tops), Location.of(path))
     return paths
 
 
@@ -26,6 +29,9 @@ def test_tune_gives_the_librarys_fit_and_each_set_is_judged(ray_session, cli, fi
     out = tmp_path / "run"
     command = "sts", files[0], "--held-out", files[1], "--held-out", files[2], "--out", out
     command += "--grid-min", 0.1, "--grid-max", 10, "--grid-size", 41, "--bins", 15
+    rates = {"sample_batch_tokens": [1, 64], "sample_steps_per_sec": [90, 45], "max_batch_tokens": 2048}
+    (tmp_path / "sps.json").write_text(json.dumps(rates))
+    command += "--steps-table", tmp_path / "sps.json"
     result = cli(*command)
     assert result.status == 0, result.err
     fit = fit_temperatures(read_records([str(files[0])]), Grid(0.1, 10, 41), 15)
@@ -40,6 +46,9 @@ def test_tune_gives_the_librarys_fit_and_each_set_is_judged(ray_session, cli, fi
         ("<b>chat", "helped"),
         ("code", "helped"),
     ]
+    assert ["engine_estimate" in group["simulated"] for group in groups] == [False, True]
+    alone = groups[0]["simulated"]["perfect"]["scheduler"]["1"]
+    assert alone["tokens_per_second"] == pytest.approx(90 * alone["real_length"])
     assert "On code, STS helped" in result.out
     page = (out / "report.html").read_text()
     assert "ECE against temperature" in page and "(simulated)" in page and "<b>chat" not in page

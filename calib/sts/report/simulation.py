@@ -6,7 +6,7 @@ from operator import itemgetter
 from calib.report.blocks import Cell, Chart, Note, Section, Series, Table
 from calib.sts.comparison import Comparison
 from calib.sts.methods import LABELS
-from calib.sts.replay import SAMPLE, Replay
+from calib.sts.replay import SAMPLE, Simulation
 
 GAIN_COLUMNS = ["Method", "Draft tokens", "Predicted length", "Real length", "Gained per verified"]
 
@@ -33,7 +33,7 @@ def simulation_section(comparisons: Mapping[str, Comparison], steps_table: str |
     return Section("What calibration buys (simulated)", " ".join(sentences), blocks)
 
 
-def _gains(replays: Mapping[str, Replay]) -> dict[str, list[float]]:
+def _gains(replays: Mapping[str, Simulation]) -> dict[str, list[float]]:
     """Each method's change in speed against raw confidences, at each load."""
     raw = replays["raw"].scheduler
     return {
@@ -61,7 +61,7 @@ def _finding(name: str, comparison: Comparison) -> str:
     )
 
 
-def _speed_table(index: int, name: str, replays: Mapping[str, Replay]) -> Table:
+def _speed_table(index: int, name: str, replays: Mapping[str, Simulation]) -> Table:
     gains = _gains(replays)
     rows: list[list[Cell]] = [
         [
@@ -83,7 +83,7 @@ def _speed_table(index: int, name: str, replays: Mapping[str, Replay]) -> Table:
     )
 
 
-def _charts(index: int, name: str, replays: Mapping[str, Replay]) -> list[Chart]:
+def _charts(index: int, name: str, replays: Mapping[str, Simulation]) -> list[Chart]:
     lengths, rates = [], []
     for method, replay in replays.items():
         label, gains = LABELS[method], replay.thresholds.values()
@@ -111,7 +111,7 @@ def _charts(index: int, name: str, replays: Mapping[str, Replay]) -> list[Chart]
     ]
 
 
-def _detail_tables(index: int, name: str, replays: Mapping[str, Replay]) -> list[Table]:
+def _detail_tables(index: int, name: str, replays: Mapping[str, Simulation]) -> list[Table]:
     cuts: list[list[Cell]] = []
     scheduled: list[list[Cell]] = []
     for method, replay in replays.items():

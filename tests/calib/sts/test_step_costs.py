@@ -32,7 +32,9 @@ def test_a_steps_table_is_read_in_any_order(read):
     assert vars(rates) == {"tokens": (1, 101), "steps_per_second": (100, 50)}
 
 
-@pytest.mark.parametrize("rows", ["1,100", "1,100\n1,90", "1,100\n2,0", "1,100\n2,fast", "1,100\n2,"])
+@pytest.mark.parametrize(
+    "rows", ["1,100", "1,100\n1,90", "1,100\n2,0", "1,100\n2,fast", "1,100\n2,", "1,100\n2.048,9"]
+)
 def test_a_bad_steps_table_is_refused(read, rows):
     with pytest.raises(InputError, match=r"sps\.csv"):
         read("sps.csv", f"tokens,steps_per_second\n{rows}\n")
