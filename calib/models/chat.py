@@ -26,7 +26,10 @@ class Chat:
         if not self.tokenizer.chat_template:
             return None
         render = partial(self._apply_template, [{"role": "user", "content": "?"}])
-        return find_format(self.tokenizer.get_chat_template(), render)
+        try:
+            return find_format(self.tokenizer.get_chat_template(), render)
+        except REFUSALS:  # a real prompt will report it
+            return None
 
     def render(self, messages: Sequence[Message], prefill: str = "", thought: str | None = None) -> str:
         """The prompt up to the assistant's turn, which `prefill` begins.

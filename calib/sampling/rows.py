@@ -50,9 +50,9 @@ def with_failures(rows: pa.Table, failures: Mapping[int, Failure]) -> pa.Table:
     """`rows` with the status and error of these row numbers replaced."""
     if not failures:
         return rows
+    unset: list[str | None] = [None] * len(rows)
     status, error = (
-        rows[name].to_pylist() if name in rows.column_names else [None] * len(rows)
-        for name in ("status", "error")
+        rows[name].to_pylist() if name in rows.column_names else unset.copy() for name in ("status", "error")
     )
     for index, failure in failures.items():
         status[index], error[index] = failure

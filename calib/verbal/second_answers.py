@@ -27,6 +27,7 @@ STALE = (
     "token_confidence",
     "token_logprobs",
     "reply",
+    "error",
 )
 RENEWED = ("response", "answer", "correct", "num_tokens", "finish_reason", "status")
 KEPT = ("response", "correct", "confidence")

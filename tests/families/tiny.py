@@ -75,7 +75,6 @@ FAMILIES = {
     ),
     "r1-distill": Family(
         "llama",
-        {"rope_parameters": LLAMA_ROPE},
         template=templates.R1,
         start="<|begin|>",
         end="<|finish|>",
