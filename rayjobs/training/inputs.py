@@ -73,9 +73,8 @@ class Answers:
         shards = cut_into_shards(self.table)
         missing = {f"{number:06}-of-{len(shards)}.parquet": shard for number, shard in enumerate(shards)}
         for piece in _tokens(job).files():
-            if (
-                missing.pop(piece.name, None) is None
-            ):  # the same answers, from other files, were cut otherwise
+            # The same answers, from other files, may have been cut otherwise.
+            if missing.pop(piece.name, None) is None:
                 piece.delete()
         for name, shard in missing.items():
             write_parquet(shard, _text(job) / name)

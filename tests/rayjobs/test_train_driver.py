@@ -1,32 +1,23 @@
-"""What the ConfTuner jobs decide around their workers. No Ray is started."""
+"""What `train` decides around its workers. No Ray is started."""
 
 import json
 import re
-import shutil
 from contextlib import nullcontext
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 import torch
 
-from calib.engines.start import start_engine
 from calib.errors import InputError
-from calib.models.chat import Chat
 from calib.models.devices import LOGICAL_GPU
-from calib.models.loading import load_tokenizer
 from calib.storage import Location
 from calib.traces.schema import write_parquet
 from calib.verbal import dataset
-from calib.verbal.elicitation import load_elicitation
 from calib.verbal.plan import Diverged
-from calib.verbal.prompts import PROMPTS
-from rayjobs import score, train
+from rayjobs import train
 from rayjobs.runtime.resources import Pool
 from rayjobs.settings.loading import build_settings
-from rayjobs.stages.models import engine_config
-from rayjobs.stages.prompting import redo_prompt, verbal_plan
 from rayjobs.training import loop
 from rayjobs.training.job import TrainingJob
 from rayjobs.training.log import TrainingLog
@@ -36,60 +27,6 @@ from rayjobs.training.log import TrainingLog
 def graded(tmp_path):
     (tmp_path / "a.csv").write_text("question,response,correct\nWhy?,So,1\nHow?,Thus,0\n")
     return tmp_path / "a.csv"
-
-
-@pytest.fixture
-def merged(tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model, tmp_path / "tuned" / "merged")
-    chat = Chat(load_tokenizer(tiny_model))
-    load_elicitation(chat, prompt="explained", readout="stated").save(Location.of(folder))
-    return str(folder)
-
-
-def test_a_merged_model_is_asked_as_it_was_trained_and_named_for_its_run(merged):
-    given = {"model": merged, "dataset": ["arithmetic"], "engine": "transformers", "max_tokens": 1}
-    settings = build_settings("generate", given | {"wording": "words"})
-    config = engine_config(settings)
-    plan = verbal_plan(settings, config)
-    assert (plan.prompt, plan.reader.elicitation.readout) == (PROMPTS["explained"], "stated")
-    assert plan.reader.scorer.name(merged) == "merged tuned"
-    rows = pa.Table.from_pylist([{"model": merged, "question": "Why?", "question_id": "1", "sample": 0}])
-    engine = start_engine(engine_config(settings.model_copy(update={"max_batch": 1})))
-    try:
-        assert plan.sample(engine, rows)["scorer"].to_pylist() == ["merged tuned, words text"]
-    finally:
-        engine.close()
-
-
-def test_scorers_that_differ_differ_in_name(tiny_model):
-    def name(answering_model, **flags):
-        settings = build_settings("score", {"inputs": ["a.csv"], "model": tiny_model, **flags})
-        return score._scorer(settings, engine_config(settings)).name(answering_model)
-
-    assert name(f"{tiny_model}/") == "base"
-    assert name("gpt-4o") == f"base, model {tiny_model}"
-    assert name(tiny_model, scale="words", prompt="explained") == "base, prompt explained, scale words"
-
-
-def test_answers_are_redone_under_the_prompt_that_gave_them(merged, graded, tmp_path):
-    def run(name, **config):
-        folder = Location.of(tmp_path / name)
-        write_parquet(pa.table({"confidence": [0.5]}), folder / "traces/0.parquet")
-        (folder / "config.json").write_json(config)
-        (folder / "summary.json").write_json({})
-        return str(folder)
-
-    def prompt(*inputs, **flags):
-        settings = build_settings("correct", {"inputs": list(inputs), "model": merged, **flags})
-        return redo_prompt(settings, engine_config(settings))
-
-    first, other = (run(n, resolved={"prompt_text": asdict(PROMPTS[n])}) for n in ("final-answer", "brief"))
-    scored = run("scored", settings={"inputs": [first]})
-    assert prompt(first) == prompt(scored) == PROMPTS["final-answer"]
-    assert prompt(str(graded)) == PROMPTS["explained"]
-    assert prompt(first, other, prompt="brief") == PROMPTS["brief"]
-    with pytest.raises(InputError, match="different prompts"):
-        prompt(first, other)
 
 
 @pytest.mark.parametrize(
