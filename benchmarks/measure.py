@@ -54,7 +54,7 @@ def command(*arguments: object) -> tuple[float, float]:
             nonlocal peak
             while not finished.wait(0.2):
                 with suppress(psutil.NoSuchProcess):
-                    peak = max(peak, *map(_peak_bytes, [job, *job.children(recursive=True)]))
+                    peak = max(peak, *map(peak_bytes, [job, *job.children(recursive=True)]))
 
         threading.Thread(target=watch, daemon=True).start()
         status = job.wait()
@@ -66,7 +66,7 @@ def command(*arguments: object) -> tuple[float, float]:
     return elapsed, peak / 1e9
 
 
-def _peak_bytes(process: psutil.Process) -> int:
+def peak_bytes(process: psutil.Process) -> int:
     with suppress(OSError, IndexError):  # it has ended
         return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
     return 0

@@ -1,123 +1,74 @@
-"""`generate`: questions stream through model actors and grading actors into traces."""
+"""`generate`: questions stream through model actors, which answer and grade them, into traces."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from calib.errors import InputError
 from calib.grading.grader import check_gold
 from calib.questions.benchmarks import BENCHMARKS
 from calib.questions.loading import QuestionSet
-from calib.sampling.asking import Asking
-from calib.sampling.rows import sample_rows
-from calib.sampling.stopping import EVIDENCE, Stopping, savings
-from calib.traces.schema import Status
-from calib.voting.stopping import Adaptive, DeepConf
-from rayjobs.cli.console import say
+from calib.sampling.answers import Answerer
+from calib.sampling.options import load_chat
+from calib.sampling.preview import first_prompt
+from calib.sampling.stopping import SAVINGS_COLUMNS, Stopping, engine_for, savings
 from rayjobs.runs.folder import Outcome, open_folder, planned
-from rayjobs.runtime.resources import requested
 from rayjobs.settings.generate import GenerateSettings
+from rayjobs.stages.answering import answering_step
 from rayjobs.stages.graders import Grading
-from rayjobs.stages.models import (
-    Work,
-    engine_config,
-    engine_identity,
-    engine_pool,
-    engine_step,
-    rows_per_task,
-)
-from rayjobs.stages.pipeline import Step
-from rayjobs.stages.prompting import question_sets, reasoning_prompt, sampling, verbal_plan
-from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.models import engine_config, engine_identity, engine_resources
+from rayjobs.stages.prompting import first_answerer
+from rayjobs.stages.sources import QuestionSource, surveyed
+from rayjobs.stages.stage import run_stage
 from rayjobs.stages.store import TraceStore
-from rayjobs.stages.summary import finish_traces
+from rayjobs.stages.summary import finish_traces, summarise
 
-# An adaptive rule keeps about this many samples of a question in flight.
-SAMPLES_IN_FLIGHT = 4
+STOPPING_OPTIONS = {"stop", "samples", "consensus", "lanes", "keep_pct", "warm_up", "window", "exact_answers"}
 
 
 def run(settings: GenerateSettings) -> Outcome:
-    sets = _with_graders(settings)
-    config = engine_config(settings)
-    grading = Grading.check(settings, {found.grader for found in sets}, settings.exact_answers)
-    work: Work
-    if settings.mode == "verbal":
-        plan = verbal_plan(settings, config)
-        prompt, work = asdict(plan.prompt), plan.sample
-    else:
-        reasoning = reasoning_prompt(settings)
-        asking = Asking(reasoning.messages, sampling(settings), "", settings.seed, config.adapter is not None)
-        prompt, work = asdict(reasoning), asking.sample
-    if settings.stop == "deepconf" and config.engine == "openai":
-        raise InputError(
-            "--stop deepconf ends traces as they are written, which a server cannot. Use adaptive."
-        )
-    if settings.dry_run:
-        samples = settings.samples * sum(len(found.table) for found in sets)
-        return planned(settings, samples=samples, resources=requested(settings, config.tensor_parallel))
+    config = engine_for(engine_config(settings), settings.stop)
+    chat = load_chat(config)
+    answerer, prompt = first_answerer(settings, config, chat)
+    stopping = None
+    if settings.stop and isinstance(answerer, Answerer):
+        stopping = Stopping.from_options(answerer, **settings.model_dump(include=STOPPING_OPTIONS))
 
-    resolved = {"prompt_text": prompt, **grading.resolved, **engine_identity(config)}
-    with open_folder(settings, resolved) as folder:
-        store = TraceStore(folder.location)
-        rows = partial(sample_rows, settings.model, sets, settings.samples)
-        total = store.check(rows())
-        size = rows_per_task(settings.max_tokens)
-        _grade_again(store, grading, size, total)
-        tasks = missing_tasks(store, rows, size)
-        if settings.stop:
-            stopping = _stopping(settings, asking)
-            work, size = stopping.sample, SAMPLES_IN_FLIGHT
-
-            def tasks() -> Iterator[pa.Table]:
-                stored = store.read(["dataset", "question_id", *EVIDENCE])
-                return stopping.tasks(sample_rows(settings.model, sets, 1), stored)
-
-        def model_step(gpus_taken: int) -> Step:
-            return engine_step(
-                "Generate", config, engine_pool(config, settings, gpus_taken=gpus_taken), work, size
+    source = GradedQuestions(settings, settings.model, settings.samples, stopping)
+    with surveyed(source, settings) as (reader, survey):
+        grading = Grading.check(settings, survey.graders.values(), settings.exact_answers)
+        if settings.dry_run:
+            shown = first_prompt(answerer, chat, survey.first)
+            return planned(
+                settings, **survey.plan, resources=engine_resources(config, settings), first_prompt=shown
             )
 
-        steps = partial(grading.after, model_step, store, size)
-        extra: dict[str, Any] = {"timing": run_stage(store, tasks, steps, total, settings.wait_minutes)}
-        if settings.stop:
-            drawn = store.read(["dataset", "question_id", "num_tokens", "finish_reason"])
-            extra["stopping"] = savings(drawn, settings.samples)
-        return finish_traces(folder, store, settings.max_failed, "Generated answers", **extra)
+        model_step = partial(answering_step, settings, config, stopping or answerer.sample, answerer)
+        with open_folder(settings, prompt | grading.resolved | engine_identity(config)) as folder:
+            store = TraceStore(folder.location)
+            steps, regrade = partial(grading.after, model_step, store), partial(grading.alone, store)
+            ran = run_stage(reader, store, steps, settings.wait_minutes, regrade)
+            if stopping:
+                ran["stopping"] = reader.call(
+                    lambda _: savings(store.pieces(SAVINGS_COLUMNS), settings.samples)
+                )
+            summary = summarise(reader, store, survey) | ran
+            return finish_traces(folder, summary, settings.max_failed, "Generated answers")
 
 
-def _with_graders(settings: GenerateSettings) -> list[QuestionSet]:
-    sets = [found._replace(grader=settings.grader or found.grader) for found in question_sets(settings)]
-    for source, found in zip(settings.dataset, sets, strict=True):
+class GradedQuestions(QuestionSource):
+    settings: GenerateSettings
+
+    def load(self, source: str) -> QuestionSet:
+        found = super().load(source)
+        found = found._replace(grader=self.settings.grader or found.grader)
         check_gold(found.table, found.grader, source)
         if source not in BENCHMARKS and found.table["gold"].null_count == len(found.table):
-            say(f"Nothing will be graded: {source} has no gold column. To name one, pass --column gold=NAME.")
-    return sets
-
-
-def _stopping(settings: GenerateSettings, asking: Asking) -> Stopping:
-    stopping = partial(Stopping, asking, window=settings.window, exact_answers=settings.exact_answers)
-    if settings.stop == "adaptive":
-        return stopping(partial(Adaptive, settings.samples, settings.consensus))
-    options = settings.keep_pct, settings.consensus, settings.warm_up, settings.window
-    return stopping(partial(DeepConf, settings.samples, *options))
-
-
-def _grade_again(store: TraceStore, grading: Grading, size: int, total: int) -> None:
-    """Answers whose grading failed are already paid for, so they are not generated again."""
-
-    def rows() -> Iterator[pa.Table]:
-        return (piece.filter(pc.field("status") == Status.GRADER_ERROR) for piece in store.failures())
-
-    settings = grading.settings
-    tasks = missing_tasks(store, rows, size)
-    run_stage(
-        store,
-        tasks,
-        lambda: [grading.step(store, size, settings.grader_workers)],
-        total,
-        settings.wait_minutes,
-    )
+            self.notes.append(
+                f"Nothing will be graded: {source} has no gold column. To name one, pass --column gold=NAME."
+            )
+        has_chats = "messages" in found.table.column_names and found.table["messages"].null_count < len(
+            found.table
+        )
+        if has_chats and (self.settings.prompt or self.settings.examples):
+            self.notes.append(
+                f"The conversations of {source} are answered as they stand, without --prompt or --examples."
+            )
+        return found

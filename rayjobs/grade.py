@@ -1,75 +1,72 @@
 """`grade`: existing responses stream through grading actors into traces."""
 
-from collections.abc import Iterable, Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib.errors import InputError
-from calib.grading.grader import GRADERS, check_gold
-from calib.questions.defaults import choose_grader
-from calib.traces.readers import iter_traces
+from calib.grading.grader import GRADED_COLUMNS, check_gold
+from calib.questions.defaults import choose_grader, stored_grader
 from calib.traces.schema import KEY, with_columns
+from calib.traces.scorers import SCORER_KEY
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.settings.grade import GradeSettings
 from rayjobs.stages.graders import Grading
-from rayjobs.stages.models import MOST_ROWS_A_TASK
-from rayjobs.stages.stage import missing_tasks, remembered, run_on_driver, run_stage
+from rayjobs.stages.sources import TraceSource, surveyed
+from rayjobs.stages.stage import run_here, run_stage
 from rayjobs.stages.store import TraceStore
-from rayjobs.stages.summary import finish_traces
+from rayjobs.stages.stored import StoredRows
+from rayjobs.stages.summary import finish_traces, summarise
 
-MOST_ROWS_ON_DRIVER = 5000
+MOST_ROWS_WITHOUT_RAY = 5000
 
 
 def run(settings: GradeSettings) -> Outcome:
-    @remembered
-    def batches() -> Iterator[pa.Table]:
-        return iter_traces(
-            settings.inputs,
-            required=["gold"],
-            rename=settings.column,
-            confidence_scale=settings.confidence_scale,
-        )
-
-    graders, count = _graders(batches(), settings)
-    grading = Grading.check(settings, graders.values(), settings.exact_answers)
-    if settings.dry_run:
-        return planned(settings, samples=count, graders=graders, resources={"each_worker": {"CPU": 1}})
-
-    def rows() -> Iterator[pa.Table]:
-        for batch in batches():
-            yield with_columns(batch, grader=[graders[name] for name in batch["dataset"].to_pylist()])
-
-    with open_folder(settings, grading.resolved) as folder:
-        store = TraceStore(folder.location, (*KEY, "scorer"), ("question", "gold", "response", "grader"))
-        size = MOST_ROWS_A_TASK if grading.judge else min(max(count // 64, 512), 8192)
-        workers = settings.grader_workers or settings.workers
-        tasks, total = missing_tasks(store, rows, size), store.check(rows())
-        if grading.judge or workers or total > MOST_ROWS_ON_DRIVER:
-            run_stage(
-                store, tasks, lambda: [grading.step(store, size, workers)], total, settings.wait_minutes
+    with surveyed(Responses(settings, {"required": ["gold"], "uses": GRADED_COLUMNS}), settings) as (
+        reader,
+        survey,
+    ):
+        grading = Grading.check(settings, survey.graders.values(), settings.exact_answers)
+        if settings.dry_run:
+            return planned(
+                settings, **survey.plan, graders=survey.graders, resources={"each_worker": {"CPU": 1}}
             )
-        else:
-            run_on_driver(store, tasks, grading.start())
-        return finish_traces(folder, store, settings.max_failed, "Graded answers")
+
+        with open_folder(settings, {"graders": survey.graders, **grading.resolved}) as folder:
+            store = TraceStore(folder.location, (*KEY, *SCORER_KEY))
+            wants_workers = grading.judge or settings.grader_workers or settings.workers
+            if wants_workers or survey.rows > MOST_ROWS_WITHOUT_RAY:
+                ran = run_stage(
+                    reader, store, partial(grading.alone, store, settings.workers), settings.wait_minutes
+                )
+            else:
+                ran = run_here(reader, store, grading.start())
+            summary = summarise(reader, store, survey) | ran
+            return finish_traces(folder, summary, settings.max_failed, "Graded answers")
 
 
-def _graders(batches: Iterable[pa.Table], settings: GradeSettings) -> tuple[dict[str, str], int]:
-    """Each data set's grader (the setting, else its rows' own, else by its gold), and the row count."""
-    graders: dict[str, str] = {}
-    count = 0
-    for batch in batches:
-        count += len(batch)
+class Responses(TraceSource):
+    """Each data set's grader is the setting, else its rows' own, else the one that suits its gold."""
+
+    settings: GradeSettings
+
+    def inspect(self, batch: pa.Table) -> None:
         if not {"response", "answer"} & set(batch.column_names):
             raise InputError(
                 "The input has no response or answer column. Name it with --column response=NAME."
             )
         for name in batch["dataset"].unique().to_pylist():
-            rows = batch.filter(pc.field("dataset") == name)
-            if name not in graders:
-                named = rows["grader"][0].as_py() if "grader" in rows.column_names else None
-                graders[name] = settings.grader or (named if named in GRADERS else choose_grader(rows))
-            check_gold(rows, graders[name], name)
-    if not count:
-        raise InputError(f"There are no rows to grade in {', '.join(settings.inputs)}.")
-    return graders, count
+            rows = batch.filter(pc.equal(batch["dataset"], name))
+            if name not in self.graders:
+                self.graders[name] = self.settings.grader or stored_grader(rows) or choose_grader(rows)
+            check_gold(rows, self.graders[name], name)
+
+    def missing(self, batch: pa.Table, stored: StoredRows) -> pa.Table:
+        rows, graders = stored.missing(batch), pa.array(list(self.graders.values()))
+        return with_columns(
+            rows, grader=graders.take(pc.index_in(rows["dataset"], pa.array(list(self.graders))))
+        )
+
+    def outputs(self, batch: pa.Table) -> set[str]:
+        return {"correct", "status", "grader", *["answer"] * ("response" in batch.column_names)}

@@ -7,6 +7,8 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from calib.engines.protocol import EngineConfig
+from calib.engines.registry import AUTO, Ability, can
 from calib.errors import InputError
 from calib.models.loading import read_model_config
 from calib.report.blocks import Cell, Section, Table
@@ -81,7 +83,8 @@ def _check(step: RecipeStep, out: Location) -> dict[str, Any]:
             with redirect_stdout(io.StringIO()):
                 return _run(step.settings.model_copy(update={"dry_run": True})).summary
         # It reads an earlier step's results, so only its model can be checked now.
-        is_served = values.get("engine") == "openai" or values.get("base_url")
+        engine = EngineConfig("", values.get("engine", AUTO), base_url=values.get("base_url"))
+        is_served = not can(engine, Ability.HOLDS_MODEL)
         if (model := values.get("model")) and not is_served and not model.startswith(f"{out}/"):
             read_model_config(model, trust_remote_code=values["trust_remote_code"])
     except InputError as error:

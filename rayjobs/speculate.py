@@ -4,98 +4,68 @@ Each answer keeps its rounds in its row, and records and metrics are derived fro
 so a resumed run holds each round exactly once.
 """
 
+from collections.abc import Callable
 from functools import partial
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from calib.errors import InputError
-from calib.report.traces import COLUMNS, summarise_traces
-from calib.sampling.rows import sample_rows
+from calib.models.devices import require_cuda
+from calib.models.identity import model_identity
 from calib.sts.calibration import Calibration, load_calibration
 from calib.sts.decoding import Decoding
-from calib.sts.judgement import score
 from calib.sts.pairing import check_pair
-from calib.sts.record_files import RECORDS_FILE, write_records
-from calib.sts.report.speculation import SetResult, speculation_section
-from calib.sts.rounds import acceptance_of, records_of
+from calib.sts.prompting import preview_prompt
+from calib.sts.report.speculation import speculation_section
+from calib.sts.set_results import COLUMNS, set_results
 from calib.sts.speculator import Speculator
-from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime.resources import model_pool, requested
 from rayjobs.settings.speculate import SpeculateSettings
-from rayjobs.stages.pipeline import Step
-from rayjobs.stages.prompting import question_sets
-from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.sources import QuestionSource, surveyed
+from rayjobs.stages.stage import run_stage
+from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore
-from rayjobs.stages.summary import finish_traces
+from rayjobs.stages.summary import finish_traces, summarise
 
-# A task holds more than one batch, so that finished rows have others to hand their slots to.
-BATCHES_A_TASK = 4
+# A worker is given more rows than it decodes at once, so that a finished row's slot is soon filled.
+ROWS_PER_SLOT = 4
 
 
 def run(settings: SpeculateSettings) -> Outcome:
-    sets = question_sets(settings)
-    pair = check_pair(
-        settings.target, settings.draft, settings.block_size, trust_remote_code=settings.trust_remote_code
-    )
-    if pair.max_length and settings.max_tokens + pair.block_size >= pair.max_length:
-        raise InputError(
-            f"These models have {pair.max_length:,} positions for prompt and answer. Lower --max-tokens."
+    with surveyed(QuestionSource(settings, settings.target), settings) as (reader, survey):
+        trust = settings.trust_remote_code
+        pair = check_pair(settings.target, settings.draft, settings.block_size, trust_remote_code=trust)
+        pair.check_room(settings.max_tokens)
+        path = settings.confidence_calibration_path
+        given = load_calibration(path, pair.block_size) if path else None
+        if settings.dry_run:
+            shown = preview_prompt(pair, survey.first)
+            return planned(settings, **survey.plan, resources=requested(settings), first_prompt=shown)
+
+        calibration, threshold = given or Calibration.identity(pair.block_size), settings.confidence_threshold
+        decoding = Decoding(
+            settings.max_tokens, settings.temperature, settings.batch_size, threshold, calibration
         )
-    path = settings.confidence_calibration_path
-    calibration = load_calibration(path, pair.block_size) if path else Calibration.identity(pair.block_size)
-    if settings.dry_run:
-        return planned(
-            settings, samples=sum(len(found.table) for found in sets), resources=requested(settings)
-        )
+        speculator = partial(Speculator, pair, decoding, seed=settings.seed, dtype=settings.dtype)
 
-    decoding = Decoding(
-        settings.max_tokens,
-        settings.temperature,
-        settings.batch_size,
-        settings.confidence_threshold,
-        calibration,
-    )
-    start = partial(Speculator, pair, decoding, seed=settings.seed, dtype=settings.dtype)
-    with open_folder(settings, vars(calibration)) as folder:
-        store = TraceStore(folder.location)
-        rows = partial(sample_rows, settings.target, sets, 1)
-        total = store.check(rows())
-        tasks = missing_tasks(store, rows, BATCHES_A_TASK * settings.batch_size)
-        run_stage(
-            store,
-            tasks,
-            lambda: [Step("Speculate", start, model_pool(settings))],
-            total,
-            settings.wait_minutes,
-        )
+        def steps() -> list[Step]:
+            pool = model_pool(settings)
+            start = partial(_start, speculator, on_gpu=bool(pool.gpus))
+            return [Step("Speculate", start, pool, batch_rows=ROWS_PER_SLOT * settings.batch_size)]
 
-        traces = store.read(["dataset", "question_id", "rounds"]).sort_by("question_id")
-        groups = summarise_traces(store.pieces(COLUMNS))["groups"]
-        results = [_derive(folder, settings, calibration, group["dataset"], traces) for group in groups]
-        groups = [group | result.summary() for group, result in zip(groups, results, strict=True)]
-        section = speculation_section(results, "calibrated" if path else "raw")
-        return finish_traces(folder, store, settings.max_failed, "Generated answers", section, groups=groups)
+        models = model_identity("target", pair.target) | model_identity("draft", pair.draft)
+        with open_folder(settings, vars(calibration) | models) as folder:
+            store = TraceStore(folder.location)
+            ran = run_stage(reader, store, steps, settings.wait_minutes)
+            derive = partial(set_results, calibration=given, threshold=threshold, bins=settings.bins)
+            results = reader.call(lambda _: derive(store.pieces(COLUMNS), store.folder))
+            summary = summarise(reader, store, survey) | ran
+            groups = [group | results[group["dataset"]].summary() for group in summary["groups"]]
+            section = speculation_section(list(results.values()), "calibrated" if path else "raw")
+            return finish_traces(
+                folder, summary, settings.max_failed, "Generated answers", section, groups=groups
+            )
 
 
-def _derive(
-    folder: RunFolder, settings: SpeculateSettings, calibration: Calibration, dataset: str, traces: pa.Table
-) -> SetResult:
-    """Score one data set's rounds, and write them as records."""
-    traces = traces.filter(pc.field("dataset") == dataset)
-    records = records_of(traces)
-    scored = score(records, calibration.confidence(records.logits), settings.bins) if len(records) else None
-    if reason := _why_no_records(settings, len(records)):
-        note = f"No records for fitting were written, since {reason}."
-    else:
-        write_records(records, folder / dataset / RECORDS_FILE)
-        note = f"To calibrate it, run `calib sts {folder.location}`."
-    return SetResult(dataset, len(traces), acceptance_of(traces), scored, note)
-
-
-def _why_no_records(settings: SpeculateSettings, count: int) -> str | None:
-    if settings.confidence_threshold:
-        return "--confidence-threshold hides the tokens that the drafter doubts, which would bias a fit"
-    if settings.confidence_calibration_path:
-        return "this run tests a calibration, and a fit needs a run without --confidence-calibration-path"
-    return None if count else "no answer got as far as a round"
+def _start(speculator: Callable[[], Speculator], on_gpu: bool) -> Worker:
+    if on_gpu:
+        require_cuda()
+    return Worker(speculator())

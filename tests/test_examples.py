@@ -47,6 +47,7 @@ def test_each_command_ends_in_a_report(ray_session, cli):
         ("evaluation", "Threshold("),
         ("grading", ""),
         ("jobs", "answers 0.3"),
+        ("python", "The promise of"),
         ("questions", ""),
         ("sts", "Interval("),
         ("voting", " q 7"),

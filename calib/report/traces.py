@@ -1,37 +1,47 @@
 """The summary of a job that writes traces: how many, how many right, and what became of the rest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from calib.report.blocks import Note, Section, Table
 from calib.traces.schema import FAILED
+from calib.traces.scorers import name_scorers
 
 GROUP = ("model", "dataset", "scorer")
-COLUMNS = (*GROUP, "status", "correct", "finish_reason", "num_tokens", "prompt_tokens", "error", "confidence")
+LABELS = (*GROUP, "adapter", "status", "error", "finish_reason")
+SUMMED = {
+    "correct": pa.bool_(),
+    "num_tokens": pa.int64(),
+    "prompt_tokens": pa.int64(),
+    "confidence": pa.float64(),
+}
+COLUMNS = (*LABELS, *SUMMED)
 
 
 def summarise_traces(pieces: Iterable[pa.Table]) -> dict[str, Any]:
-    totals: dict[tuple, Counter] = {}
-    statuses: dict[tuple, Counter] = {}
+    totals: dict[tuple, Counter] = defaultdict(Counter)
+    statuses: dict[tuple, Counter] = defaultdict(Counter)
     errors: Counter[str] = Counter()
     confidences, confidence_sum = 0, 0.0
-    for piece in pieces:
-        for row in piece.to_pylist():
-            key = tuple(row.get(name) for name in GROUP)
-            statuses.setdefault(key, Counter())[row["status"]] += 1
-            total = totals.setdefault(key, Counter())
-            total["graded"] += row.get("correct") is not None
-            total["right"] += row.get("correct") is True
-            total["truncated"] += row.get("finish_reason") == "length"
-            total["tokens"] += row.get("num_tokens") or 0
-            total["prompt_tokens"] += row.get("prompt_tokens") or 0
-            if row.get("confidence") is not None:
-                confidences, confidence_sum = confidences + 1, confidence_sum + row["confidence"]
-            if row["status"] in FAILED:
-                errors[row.get("error") or row["status"]] += 1
+    tallies = [_tally(piece) for piece in pieces]
+    for alike in name_scorers(pa.concat_tables(tallies)).to_pylist() if tallies else ():
+        key, count = tuple(alike[name] for name in GROUP), alike["count_all"]
+        statuses[key][alike["status"]] += count
+        totals[key].update(
+            graded=alike["correct_count"],
+            right=alike["correct_sum"] or 0,
+            truncated=count * (alike["finish_reason"] == "length"),
+            tokens=alike["num_tokens_sum"] or 0,
+            prompt_tokens=alike["prompt_tokens_sum"] or 0,
+        )
+        confidences += alike["confidence_count"]
+        confidence_sum += alike["confidence_sum"] or 0
+        if alike["status"] in FAILED:
+            errors[alike["error"] or alike["status"]] += count
     groups = [
         {
             "name": " / ".join(filter(None, key)),
@@ -54,6 +64,21 @@ def summarise_traces(pieces: Iterable[pa.Table]) -> dict[str, Any]:
     }
 
 
+def _tally(piece: pa.Table) -> pa.Table:
+    """Counts and sums for each combination of labels."""
+
+    def column(name: str) -> pa.Array | pa.ChunkedArray:
+        kind = SUMMED.get(name, pa.string())
+        # A user's own column may bear the name and hold anything.
+        with suppress(KeyError, pa.ArrowException):
+            return piece[name].cast(kind)
+        return pa.nulls(len(piece), kind)
+
+    measures = [(name, measure) for name in SUMMED for measure in ("count", "sum")]
+    rows = pa.table({name: column(name) for name in COLUMNS})
+    return rows.group_by(LABELS, use_threads=False).aggregate([([], "count_all"), *measures])
+
+
 def traces_section(title: str, summary: dict[str, Any]) -> Section:
     groups = summary["groups"]
     right, graded, truncated = (
@@ -70,8 +95,8 @@ def traces_section(title: str, summary: dict[str, Any]) -> Section:
     if saved := summary.get("stopping"):
         finding += (
             f" The stopping rule drew {saved['drawn']:,} of {saved['budget']:,} samples and ended "
-            f"{saved['ended_early']:,} early: {saved['tokens']:,} tokens against an estimated "
-            f"{saved['estimated_tokens_without_rule']:,}."
+            f"{saved['ended_early'] + saved['aborted']:,} early: {saved['tokens']:,} tokens against an "
+            f"estimated {saved['estimated_tokens_without_rule']:,}."
         )
     statuses = sorted(summary["statuses"], key=lambda status: (status != "ok", status))
     rows = [

@@ -15,8 +15,8 @@ from calib.questions.query import Query, queries
 from calib.sampling.answers import Answerer
 from calib.sampling.confidence import ConfidenceReader
 from calib.sampling.rows import with_failures
-from calib.traces import scorers
 from calib.traces.schema import Status, with_columns
+from calib.traces.scorers import Scorer
 from calib.verbal.prompts import INVENTED_QUESTION, Prompt, confidence_query
 from calib.verbal.scale import CUE, ScaleName
 
@@ -100,10 +100,5 @@ class VerbalAnswerer:
         stated = [parse_confidence(reply) if reply else None for reply in replies]
         rows = with_columns(rows, confidence=stated, reply=pa.array(replies, pa.string()))
         merged = self.reader.scorer.merged if self.reader else None
-        scorer = scorers.Scorer(self.answering_adapter, merged, wording=self.wording or "percent")
+        scorer = Scorer(self.answering_adapter, merged, wording=self.wording or "percent")
         return scorer.attribute(with_failures(rows, failures))
-
-
-def Scorer(adapter: Any, merged: Any, model: Any, overrides: Any) -> Any:
-    """Goes once `score` uses `confidence_reader`."""
-    return scorers.Scorer(adapter, merged, model, **dict(item.split(" ", 1) for item in overrides))

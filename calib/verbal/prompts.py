@@ -177,11 +177,3 @@ def _parse_example(content: Any, source: str) -> Example:
     raise InputError(
         f"Each example in {source} needs a question, a response and a confidence from 0 to 1: {content!r}."
     )
-
-
-# These go once the jobs use `SecondAnswerer`.
-STOP = (CUE, INVENTED_QUESTION)
-
-
-def revision_request(question: str, response: str | None) -> str:
-    return revision_query(Query(question), response).text

@@ -42,22 +42,28 @@ def print_table(block: Table) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(count)`. A terminal gets a bar and a log gets a line now and then, with time left."""
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `advance(count, detail)`. A terminal gets a bar, and a log a line now and then."""
     console = _console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = (
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        "{task.fields[detail]}",
+    )
     bar = Progress(*columns, console=console, disable=not console.is_terminal, speed_estimate_period=600)
-    bar.add_task(label, total=total, completed=done)
+    bar.add_task(label, total=total, completed=done, detail="")
     (task,) = bar.tasks
     logged_at = time.monotonic()
 
-    def advance(count: int) -> None:
+    def advance(count: int, detail: str = "") -> None:
         nonlocal logged_at
-        bar.advance(task.id, count)
-        if bar.disable and (task.finished or time.monotonic() - logged_at > LOG_EVERY_SECONDS):
+        count = min(count, total - int(task.completed))  # work that is retried is counted again
+        bar.update(task.id, advance=count, detail=detail)
+        if bar.disable and ((count and task.finished) or time.monotonic() - logged_at > LOG_EVERY_SECONDS):
             logged_at = time.monotonic()
-            left = f", about {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
-            say(f"{label}: {int(task.completed):,} of {total:,}{left}")
+            left = f"about {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+            say(", ".join(filter(None, [f"{label}: {int(task.completed):,} of {total:,}", detail, left])))
 
     with bar:
         yield advance

@@ -22,11 +22,8 @@ def command() -> None:
             ],
         ),
         "Presets (--preset)": (
-            ["Name", "Model", "Most tokens", "GPUs"],
-            [
-                [name, preset.model, preset.max_tokens, preset.tensor_parallel]
-                for name, preset in PRESETS.items()
-            ],
+            ["Name", "Model", "Most tokens"],
+            [[name, preset.model, preset.max_tokens] for name, preset in PRESETS.items()],
         ),
         "Recipes (calib run)": (
             ["Name", "About"],

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -103,6 +104,8 @@ def program() -> int:
     """`main` in a process of its own, where collecting garbage less often shortens a small job."""
     gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job that is told to end stops as on Ctrl-C
+    # Else a thread of Ray Data that outlives an interrupted job would start a new Ray, with Ray's defaults.
+    os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
     status = main()
     if "torch" not in sys.modules:  # its extensions report as leaks what the last collection leaves
         gc.freeze()

@@ -13,6 +13,7 @@ import click
 
 import calib
 from calib.errors import InputError
+from calib.grading.methods.function import function_paths
 from calib.storage import Location
 from rayjobs.cli.console import say
 from rayjobs.cli.main import parse_job
@@ -36,6 +37,7 @@ PATH_SETTINGS = {
         "deepspeed",
     ),
     *("model", "target", "draft", "judge_model", "adapter", "steps_table", "confidence_calibration_path"),
+    *("questions", "policy"),
 }
 CODE = (Path(calib.__file__).parent, Path(__file__).parents[1])
 
@@ -81,7 +83,8 @@ def command(address: str, detach: bool, job: tuple[str, ...]) -> int:
 def pack(arguments: list[str], bundle: Path) -> list[str]:
     """Fill `bundle` with the code and the local files that the job names. Returns the arguments to send."""
     settings = parse_job(arguments)
-    if Location.of(settings.folder).is_local and not os.path.isabs(settings.folder):
+    writes = settings.out or settings.job != "check"
+    if writes and Location.of(settings.folder).is_local and not os.path.isabs(settings.folder):
         raise InputError(
             "A submitted job needs --out: a bucket (s3://, gs://) or an absolute path on a shared mount."
         )
@@ -106,6 +109,8 @@ def pack(arguments: list[str], bundle: Path) -> list[str]:
         ):  # others are the cluster's
             shipped[path] = Path("inputs", digest({"path": text}), path.name)
             arguments = [_renamed(word, text, str(shipped[path])) for word in arguments]
+    for name in {getattr(job, "grader", None) for job in jobs} - {None}:
+        shipped |= {path: Path(path.name) for path in function_paths(name)}
     files = {
         file: target / file.relative_to(path)
         for path, target in shipped.items()

@@ -1,7 +1,7 @@
 """The run folder: a job's only state."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -11,6 +11,7 @@ from calib.errors import InputError
 from calib.report.blocks import Section
 from calib.storage import Location, plain
 from rayjobs.cli.console import say, show
+from rayjobs.cli.text import printable
 from rayjobs.runs.identity import changes
 from rayjobs.runs.lock import exclusive
 from rayjobs.settings.base import JobSettings
@@ -47,6 +48,7 @@ class RunFolder:
     location: Location
     settings: JobSettings
     config: dict[str, Any]
+    check_held: Callable[[], None]  # raises if another driver has taken the folder over
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
@@ -55,6 +57,7 @@ class RunFolder:
         """Write the summary and the report, and show the first section's headline."""
         from calib.report.page import write_report
 
+        self.check_held()
         summary = plain({"job": self.settings.job, **summary})
         write_report(self.location, f"calib {self.settings.job}", list(sections), self.config)
         (self / "summary.json").write_json(summary)
@@ -81,24 +84,28 @@ def open_folder(settings: JobSettings, resolved: Mapping[str, Any] | None = None
         "resolved": plain(dict(resolved or {})),
         "versions": _versions(),
     }
-    try:
-        _check_reusable(location, settings, config)
-    except OSError as error:
-        raise InputError(f"Cannot reach {location}: {error}. Check --out and its credentials.") from None
-    with exclusive(location):
+    config["first_format_version"] = first_format_version(settings)
+    _check_reusable(location, settings, config)
+    with exclusive(location) as check_held:
         if settings.wandb:
             from rayjobs.runs.tracking import start_run
 
             start_run(settings)
         (location / "config.json").write_json(config)
-        yield RunFolder(location, settings, config)
+        yield RunFolder(location, settings, config, check_held)
+
+
+def first_format_version(settings: JobSettings) -> int:
+    """The format in which the job's folder was begun, whose way of making keys it keeps."""
+    stored = _stored_config(Location.of(settings.folder))
+    return stored.get("first_format_version", stored["format_version"]) if stored else settings.FORMAT_VERSION
 
 
 def planned(settings: JobSettings, **plan: Any) -> Outcome:
     """The end of a dry run: print the settings and `plan`, such as `samples` and `resources`."""
     summary = plain({"job": settings.job, "settings": settings.model_dump(mode="json"), **plan})
     summary["settings"]["out"] = settings.folder
-    print(json.dumps(summary, indent=2, ensure_ascii=False))
+    print(printable(json.dumps(summary, indent=2, ensure_ascii=False)))
     return Outcome(Location.of(settings.folder), summary, [])
 
 
@@ -111,8 +118,7 @@ def _check_reusable(location: Location, settings: JobSettings, config: dict[str,
         )
     if location.exists() and not location.is_dir():
         raise InputError(f"--out {location} is a file. Name a folder.")
-    stored = (location / "config.json").read_json() if (location / "config.json").exists() else None
-    if not isinstance(stored, dict) or "format_version" not in stored:
+    if not (stored := _stored_config(location)):
         if taken := [name for name in ("config.json", *OUTPUTS) if (location / name).exists()]:
             raise InputError(
                 f"{location} is not a run folder, and its {taken[0]} would be overwritten. {fix}"
@@ -120,12 +126,23 @@ def _check_reusable(location: Location, settings: JobSettings, config: dict[str,
         return
     if stored["format_version"] > settings.FORMAT_VERSION:
         raise InputError(f"{location} was written by a newer calib. Upgrade, or choose another --out.")
-    if len(location.files(recursive=True)) == 1:
+    if all(
+        file.name == "config.json" or file.name.endswith((".arrow", ".permit"))
+        for file in location.files(recursive=True)
+    ):
         return  # an attempt that saved nothing binds nobody
     if stored["job"] != settings.job:
         raise InputError(f"{location} holds a run of `{stored['job']}`. {fix}")
     if changed := changes(stored, settings, config["resolved"]):
         raise InputError(f"{location} holds results of other settings: {'; '.join(changed)}. {fix}")
+
+
+def _stored_config(location: Location) -> dict[str, Any] | None:
+    try:
+        stored = (location / "config.json").read_json() if (location / "config.json").exists() else None
+    except OSError as error:
+        raise InputError(f"Cannot reach {location}: {error}. Check --out and its credentials.") from None
+    return stored if isinstance(stored, dict) and "format_version" in stored else None
 
 
 def _versions() -> dict[str, str]:

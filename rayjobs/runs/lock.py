@@ -1,14 +1,15 @@
 """One driver at a time in a run folder. A dead driver holds nothing."""
 
-import fcntl
-import os
+import _thread
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from calib.errors import InputError
+from filelock import FileLock, Timeout
+
+from calib.errors import InputError, JobError
 from calib.storage import Location
 from rayjobs.cli.console import say
 
@@ -16,7 +17,8 @@ BEAT_SECONDS = 3.0
 SILENT_BEATS = 5
 
 
-def exclusive(folder: Location) -> AbstractContextManager[None]:
+def exclusive(folder: Location) -> AbstractContextManager[Callable[[], None]]:
+    """Gives a function that raises if the folder has been lost to another driver."""
     return _file_lock(folder) if folder.is_local else _lease(folder)
 
 
@@ -25,28 +27,32 @@ def _in_use(folder: Location) -> InputError:
 
 
 @contextmanager
-def _file_lock(folder: Location) -> Iterator[None]:
+def _file_lock(folder: Location) -> Iterator[Callable[[], None]]:
     try:
-        os.makedirs(folder.path, exist_ok=True)
-        descriptor = os.open((folder / ".lock").path, os.O_CREAT | os.O_WRONLY, 0o666)
+        held = FileLock((folder / ".lock").path, mode=0o666).acquire(blocking=False)
+    except Timeout:
+        raise _in_use(folder) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
-    with open(descriptor, "w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _in_use(folder) from None
-        yield
+    with held:
+        yield lambda: None
 
 
 @contextmanager
-def _lease(folder: Location) -> Iterator[None]:
+def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     """Buckets have no locks. Each driver keeps rewriting a file of its own, and yields to any that changes.
 
     Announcing comes before looking, so of two drivers that start together at least one sees the other.
+    A driver that finds its file removed was silent for too long, and must write nothing more.
     """
     own = folder / f".lock/.{uuid.uuid4().hex}"
-    released = threading.Event()
+    released, lost = threading.Event(), threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    taken_over = JobError(f"This job lost contact with {folder} for too long, and another has taken it over.")
+
+    def check() -> None:
+        if lost.is_set() or not own.exists():
+            raise taken_over
 
     def announce() -> None:
         with own.filesystem.open_output_stream(own.path) as stream:
@@ -55,6 +61,11 @@ def _lease(folder: Location) -> Iterator[None]:
     def keep_announcing() -> None:
         while not released.wait(BEAT_SECONDS):
             with suppress(OSError):  # one missed beat is within the allowance
+                if not own.exists():
+                    lost.set()
+                    if is_main:
+                        _thread.interrupt_main()
+                    return
                 announce()
 
     try:
@@ -67,7 +78,11 @@ def _lease(folder: Location) -> Iterator[None]:
     heart.start()
     try:
         _outlast_others(folder, own)
-        yield
+        yield check
+    except KeyboardInterrupt:
+        if lost.is_set():
+            raise taken_over from None
+        raise
     finally:
         released.set()
         heart.join()

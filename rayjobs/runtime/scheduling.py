@@ -3,7 +3,8 @@
 import math
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -11,6 +12,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from calib.errors import InputError, JobError
 from calib.storage import Location
 from rayjobs.cli.console import say
+from rayjobs.runtime.errors import attempt, result_of
 from rayjobs.runtime.resources import Pool, alive_nodes
 
 PATIENCE_SECONDS = 3  # before the first word about waiting
@@ -18,7 +20,7 @@ REMIND_EVERY_SECONDS = 30
 PROBE_SECONDS = 120
 
 
-def await_workers(workers: Sequence[Pool], folder: Location, wait_minutes: float) -> None:
+def await_workers(workers: Sequence[Pool], folder: Location | None, wait_minutes: float) -> None:
     """Return once the cluster can hold one worker of each pool together. Asking also wakes its autoscaler."""
     _check_shared(folder)
     if not (workers := [pool for pool in workers if pool.bundle]):
@@ -46,6 +48,18 @@ def await_workers(workers: Sequence[Pool], folder: Location, wait_minutes: float
         remove_placement_group(group)
 
 
+def on_worker(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it on a worker of the pool's shape, in a process that then ends and frees its GPUs."""
+    task = ray.remote(
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+        label_selector=pool.label_selector,
+        runtime_env=pool.runtime_env,
+        max_calls=1,
+    )(attempt)
+    return result_of(task.remote(function, *arguments))
+
+
 def has_node_for(pool: Pool) -> bool:
     nodes = (node["Resources"] for node in alive_nodes(pool.label_selector))
     return any(all(node.get(name, 0) >= count for name, count in pool.bundle.items()) for node in nodes)
@@ -55,8 +69,8 @@ def _other_nodes() -> set[str]:
     return {node["NodeID"] for node in alive_nodes()} - {ray.get_runtime_context().get_node_id()}
 
 
-def _check_shared(folder: Location) -> None:
-    if not (nodes := _other_nodes()):
+def _check_shared(folder: Location | None) -> None:
+    if not folder or not (nodes := _other_nodes()):
         return
     marker = folder / f".probe-{uuid.uuid4().hex}"
     marker.write_bytes(b"?")

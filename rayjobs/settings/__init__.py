@@ -13,6 +13,7 @@ JOBS = {
     "train": "Fine-tune a LoRA adapter to state an honest confidence.",
     "tune": "Train with each of a grid of settings, and keep the best adapter.",
     "score": "Give existing answers a confidence.",
+    "fit": "Combine signals into one probability, with a threshold.",
     "evaluate": "Measure how far confidences can be trusted.",
     "correct": "Have a model revise its least confident answers.",
     "cascade": "Send the least confident questions to a stronger model.",

@@ -11,19 +11,6 @@ POSITIONAL = "positional"  # an argument on the command line, not a flag
 OPERATIONAL = "operational"  # does not change the results, so it may differ when a run is resumed
 ADDED = "added"  # came after the first run folders, so at its default it is no part of a folder's name
 
-Inputs = Annotated[
-    list[str],
-    POSITIONAL,
-    Field(min_length=1, description="Run folders, or Parquet, JSONL, JSON or CSV files."),
-]
-Columns = Annotated[
-    dict[str, str],
-    Field(description="Read one of our columns from a column of another name: ours=theirs."),
-]
-ConfidenceScale = Annotated[
-    float | None, Field(gt=0, description="What a bare confidence in the input is out of, such as 100 or 9.")
-]
-
 
 def digest(values: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
@@ -39,7 +26,7 @@ class JobSettings(BaseModel):
         protected_namespaces=(),
     )
 
-    FORMAT_VERSION: ClassVar[int] = 1
+    FORMAT_VERSION: ClassVar[int] = 2
 
     out: Annotated[str | None, OPERATIONAL] = Field(
         None,

@@ -55,7 +55,9 @@ class EngineSettings(StageSettings):
     max_length: int | None = Field(
         None, ge=16, description="The most tokens of a prompt and its answer. By default the model's context."
     )
-    tensor_parallel: Annotated[int, OPERATIONAL] = Field(1, ge=1, le=64, description="GPUs for each worker.")
+    tensor_parallel: Annotated[int | None, OPERATIONAL] = Field(
+        None, ge=1, le=64, description="GPUs for each worker. By default the fewest that hold the model."
+    )
     template_args: Arguments = Field(
         {}, description="Chat template arguments, such as enable_thinking=false."
     )

@@ -1,20 +1,36 @@
 """Settings of `grade`, and of grading inside other jobs."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from rayjobs.settings.base import OPERATIONAL, Columns, ConfidenceScale, Inputs, StageSettings
+from calib.errors import InputError
+from calib.grading.registry import GRADERS, find_grader
+from rayjobs.settings.base import OPERATIONAL, StageSettings
 from rayjobs.settings.engine import Arguments, BaseUrl, EngineName
+from rayjobs.settings.inputs import TraceInputs
 
-GraderName = Literal["math", "short", "yesno", "choice", "judge"]
+
+def _known_grader(name: str) -> str:
+    try:
+        find_grader(name)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return name
+
+
+GraderName = Annotated[str, AfterValidator(_known_grader)]
 
 
 class GraderSettings(StageSettings):
-    grader: GraderName | None = Field(None, description="By default, the one that suits the questions.")
+    grader: GraderName | None = Field(
+        None,
+        description=f"One of {', '.join(GRADERS)}, or your own package.module:function. By default, "
+        "the one that suits the questions.",
+    )
     grader_timeout: float = Field(5, gt=0, le=600, description="Seconds that math-verify has for one answer.")
     grader_workers: Annotated[int | None, OPERATIONAL] = Field(
-        None, ge=1, description="The most grading workers."
+        None, ge=1, description="The most grading workers. By default a model's workers grade its answers."
     )
     judge_model: str | None = Field(
         None, description="The judge. By default OPENAI_DEPLOYMENT_NAME, or gpt-4o, through OpenAI's API."
@@ -23,14 +39,11 @@ class GraderSettings(StageSettings):
         "auto", description="The engine of --judge-model, chosen as --engine is."
     )
     judge_base_url: Annotated[BaseUrl | None, OPERATIONAL] = Field(None, description="The judge's server.")
-    judge_tensor_parallel: Annotated[int, OPERATIONAL] = Field(
-        1, ge=1, le=64, description="GPUs for each judge."
+    judge_tensor_parallel: Annotated[int | None, OPERATIONAL] = Field(
+        None, ge=1, le=64, description="GPUs for each judge. By default the fewest that hold it."
     )
     judge_template_args: Arguments = Field({}, description="The judge's chat template arguments.")
 
 
-class GradeSettings(GraderSettings):
-    inputs: Inputs
-    column: Columns = {}
-    confidence_scale: ConfidenceScale = None
+class GradeSettings(TraceInputs, GraderSettings):
     exact_answers: bool = Field(False, description="Take the last box anywhere, as the CDG paper does.")

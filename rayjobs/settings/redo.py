@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rayjobs.settings.base import Columns, ConfidenceScale, Inputs
 from rayjobs.settings.engine import EngineSettings
 from rayjobs.settings.grade import GraderSettings
+from rayjobs.settings.inputs import TraceInputs
 
 Threshold = Annotated[
     float | None, Field(ge=0, le=1, description="Redo only answers whose confidence is below this.")
@@ -19,10 +19,7 @@ Budgets = Annotated[
 ]
 
 
-class RedoSettings(EngineSettings, GraderSettings):
-    inputs: Inputs
-    column: Columns = {}
-    confidence_scale: ConfidenceScale = None
+class RedoSettings(TraceInputs, EngineSettings, GraderSettings):
     threshold: Threshold = None
     budgets: Budgets = []
     baseline: bool = Field(

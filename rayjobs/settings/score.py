@@ -4,17 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from rayjobs.settings.base import Columns, ConfidenceScale, Inputs
-from rayjobs.settings.engine import EngineSettings
+from rayjobs.settings.engine import EngineName, EngineSettings
+from rayjobs.settings.inputs import TraceInputs
 
 
-class ScoreSettings(EngineSettings):
-    inputs: Inputs
-    column: Columns = {}
-    confidence_scale: ConfidenceScale = None
-    engine: Literal["auto", "vllm", "transformers"] = Field(
+class ScoreSettings(TraceInputs, EngineSettings):
+    engine: EngineName = Field(
         "auto",
-        description="auto is transformers, which runs training's own path, or vLLM with --tensor-parallel.",
+        description="auto is transformers, which runs training's own path, or vLLM on several GPUs.",
     )
     prompt: str | None = Field(
         None, description="A built-in prompt's name, or a file. By default the adapter's."

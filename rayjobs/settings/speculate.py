@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rayjobs.settings.base import OPERATIONAL, Columns, StageSettings
+from rayjobs.settings.base import OPERATIONAL, StageSettings
+from rayjobs.settings.inputs import FileInputs
 
 
-class SpeculateSettings(StageSettings):
+class SpeculateSettings(FileInputs, StageSettings):
     target: str = Field(min_length=1, description="The model whose answers are wanted: a Hub id or a folder.")
     draft: str = Field(
         min_length=1,
@@ -17,7 +18,6 @@ class SpeculateSettings(StageSettings):
         min_length=1, description="Prompts: a benchmark, a Hub id or a file. May be repeated."
     )
     split: str | None = Field(None, description="Which split of the benchmark to take prompts from.")
-    column: Columns = {}
     limit: Annotated[int | None, OPERATIONAL] = Field(None, ge=1, description="The most prompts of each set.")
     seed: int = Field(0, ge=0, description="With each question, gives its answer's random numbers.")
     temperature: float = Field(1, ge=0, le=10, description="Of both models. 0 is greedy.")

@@ -1,26 +1,25 @@
-"""The pool of grading actors, for every job that marks answers."""
+"""Grading in a stage, for every job that marks answers."""
 
-import math
 import os
-import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from calib.engines.protocol import Engine, EngineConfig
-from calib.grading.grader import Grader, Row, kept_verdicts
+from calib.engines.protocol import EngineConfig
+from calib.engines.registry import DEFAULT_SERVER
+from calib.grading.grader import GRADED_COLUMNS, MixedGrader, kept_verdicts
+from calib.grading.methods.function import function_identity
+from calib.grading.registry import find_grader
+from calib.storage import Location
 from rayjobs.runtime.resources import Pool, light_pool
 from rayjobs.settings.grade import GraderSettings
-from rayjobs.stages.models import checked, engine_identity, engine_pool, engine_step
-from rayjobs.stages.pipeline import Step
-from rayjobs.stages.store import TraceStore
+from rayjobs.stages.models import MOST_ROWS_PER_BATCH, checked, engine_identity, engine_pool, engine_step
+from rayjobs.stages.step import Step, Worker
+from rayjobs.stages.store import TraceStore, read_pieces
 
-MODEL_WORKERS_A_GRADER = 4
 THREADS = 4  # so that one slow check does not hold up the rest
+ROWS_PER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -28,80 +27,70 @@ class Grading:
     """Rows name their own grader, in the `grader` column."""
 
     settings: GraderSettings
+    graders: Collection[str]
     judge: EngineConfig | None
     exact_answers: bool = False
 
     @classmethod
-    def check(
-        cls, settings: GraderSettings, graders: Collection[str], exact_answers: bool = False
-    ) -> "Grading":
-        """Find the judge, if one of `graders` is that."""
-        if "judge" not in graders:
-            return cls(settings, None, exact_answers)
-        judge = EngineConfig(
-            settings.judge_model or os.environ.get("OPENAI_DEPLOYMENT_NAME") or "gpt-4o",
-            settings.judge_engine if settings.judge_model else "openai",
-            max_batch=0,
-            tensor_parallel=settings.judge_tensor_parallel,
-            trust_remote_code=settings.trust_remote_code,
-            base_url=settings.judge_base_url,
-            template_args=settings.judge_template_args,
-        )
-        return cls(settings, checked(judge), exact_answers)
+    def check(cls, settings: GraderSettings, graders: Collection[str], exact_answers: bool = False) -> Self:
+        """Find the judge, if one of `graders` needs one."""
+        judge = None
+        if any(find_grader(name).needs_model for name in graders):
+            judge = EngineConfig(
+                settings.judge_model or os.environ.get("OPENAI_DEPLOYMENT_NAME") or "gpt-4o",
+                settings.judge_engine if settings.judge_model else DEFAULT_SERVER,
+                max_batch=0,
+                tensor_parallel=settings.judge_tensor_parallel or 0,
+                trust_remote_code=settings.trust_remote_code,
+                base_url=settings.judge_base_url,
+                template_args=settings.judge_template_args,
+            )
+        return cls(settings, sorted(set(graders)), judge and checked(judge), exact_answers)
 
     @property
     def resolved(self) -> dict[str, Any]:
-        """For the run folder: the environment may name the judge, and another judge gives other labels."""
-        return {"judge": {"model": self.judge.model, **engine_identity(self.judge)}} if self.judge else {}
-
-    def after(self, first: Callable[[int], Step], store: TraceStore, rows_a_task: int) -> list[Step]:
-        """A model's step, made by `first(gpus_taken)` from the GPUs that the judge leaves, and then ours."""
+        """For the run's identity: the environment may name the judge, and a user's function may be edited."""
+        found: dict[str, Any] = {}
+        if source := {
+            module: code for name in self.graders for module, code in function_identity(name).items()
+        }:
+            found["grader_source"] = source
         if self.judge:
-            ours = self.step(store, rows_a_task, self.settings.grader_workers or 1)
+            found["judge"] = {"model": self.judge.model, **engine_identity(self.judge)}
+        return found
+
+    def after(self, first: Callable[[int], Step], store: TraceStore) -> list[Step]:
+        """A model's step, made by `first(gpus_taken)` from the GPUs that the judge leaves, and then ours."""
+        workers = self.settings.grader_workers
+        if self.judge:
+            ours = self._step(store, workers or 1)
             model = first(ours.pool.size * ours.pool.gpus)
-            if not ours.pool.gpus:
-                ours.pool = replace(ours.pool, cpus=light_pool(1, beside=model.pool).cpus)
-            return [model, ours]
+            cpus = ours.pool.cpus if ours.pool.gpus else light_pool(1, beside=model.pool).cpus
+            return [model, replace(ours, pool=replace(ours.pool, cpus=cpus))]
         model = first(0)
-        size = self.settings.grader_workers or math.ceil(model.pool.size / MODEL_WORKERS_A_GRADER)
-        return [model, self.step(store, rows_a_task, size, beside=model.pool)]
+        # Rules take microseconds an answer, so they need no pool, and answers are saved with their labels.
+        return [model, self._step(store, workers, model.pool)] if workers else [model.then(self.start)]
 
-    def step(
-        self, store: TraceStore, rows_a_task: int, workers: int | None, beside: Pool | None = None
-    ) -> Step:
-        if not self.judge:
-            return Step("Grade", self.start, light_pool(workers, beside=beside), THREADS)
-        judged = (piece for piece in store.pieces([*Row._fields, "grader"]) if "grader" in piece.column_names)
-        verdicts: dict[str, bool] = {}
-        for piece in judged:
-            verdicts |= kept_verdicts(piece.filter(pc.field("grader") == "judge"))
-        pool = engine_pool(self.judge, self.settings.model_copy(update={"workers": workers}))
-        return engine_step("Judge", self.judge, pool, self._graders(verdicts=verdicts), rows_a_task)
+    def alone(self, store: TraceStore, workers: int | None = None) -> list[Step]:
+        return [self._step(store, self.settings.grader_workers or workers)]
 
-    def start(self) -> Callable[[pa.Table], pa.Table]:
+    def start(self) -> Worker:
         """The worker for rows that need no judge."""
-        return partial(self._graders(), None)
+        return Worker(self._grader().grade)
 
-    def _graders(self, **options: Any) -> "_Graders":
-        return _Graders(
-            options | {"exact_answers": self.exact_answers, "timeout": self.settings.grader_timeout}
-        )
+    def _step(self, store: TraceStore, workers: int | None, beside: Pool | None = None) -> Step:
+        if not self.judge:
+            return Step("Grade", self.start, light_pool(workers, beside=beside), THREADS, ROWS_PER_BATCH)
+        pool = engine_pool(self.judge, self.settings.model_copy(update={"workers": workers}))
+        step = engine_step("Judge", self.judge, pool, lambda _, rows: rows, MOST_ROWS_PER_BATCH)
+        return replace(step, start=partial(self._start_judge, step.start, store.traces.files(".parquet")))
 
+    def _start_judge(self, start_engine: Callable[[], Worker], earlier: Sequence[Location]) -> Worker:
+        verdicts: dict[str, bool] = {}
+        for piece in read_pieces(earlier, GRADED_COLUMNS):
+            verdicts |= kept_verdicts(piece)
+        engine = start_engine().engine
+        return Worker(self._grader(engine=engine, verdicts=verdicts).grade, engine)
 
-class _Graders:
-    """Starts each grader when a row first asks for it."""
-
-    lock = threading.Lock()
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.options = options
-        self.started: dict[str, Grader] = {}
-
-    def __call__(self, engine: Engine | None, rows: pa.Table) -> pa.Table:
-        graded = []
-        for name in rows["grader"].unique().to_pylist():
-            with self.lock:
-                if name not in self.started:
-                    self.started[name] = Grader(name, engine=engine, **self.options)
-            graded.append(self.started[name].grade(rows.filter(pc.equal(rows["grader"], name))))
-        return pa.concat_tables(graded)
+    def _grader(self, **options: Any) -> MixedGrader:
+        return MixedGrader(exact_answers=self.exact_answers, timeout=self.settings.grader_timeout, **options)

@@ -19,19 +19,17 @@ from calib.models.devices import gpu_memory, require_cuda
 from calib.models.identity import model_identity
 from calib.models.loading import read_model_config, resolve_adapter, resolve_model
 from calib.models.sizes import ModelSize
-from calib.storage import Location
 from rayjobs.cli.console import say
-from rayjobs.runtime.errors import attempt, result_of
 from rayjobs.runtime.resources import Pool, alive_nodes, capacity, light_pool, model_pool, requested
-from rayjobs.runtime.scheduling import await_workers
+from rayjobs.runtime.scheduling import await_workers, on_worker
 from rayjobs.settings.base import ClusterSettings
 from rayjobs.settings.engine import EngineSettings
-from rayjobs.stages.pipeline import Step, Worker
+from rayjobs.stages.step import Step, Worker
 
-TOKENS_A_TASK = 16_384  # a task's rows are saved together, so long traces get tasks of their own
-MOST_ROWS_A_TASK = 32
+TOKENS_PER_BATCH = 16_384  # a batch's rows finish together, so long traces get batches of their own
+MOST_ROWS_PER_BATCH = 32
 BATCH_ON = {"gpu": 256, "cpu": 64, "server": 16}
-SHORT_REQUESTS_A_TASK = 16
+SHORT_REQUESTS_PER_BATCH = 16
 MOST_SHORT_REQUESTS = 1024  # what vLLM runs by itself on an H100
 SMALLEST_GPU_BYTES = 15_000_000_000  # what fits this needs no worker asked about its memory
 PROMPT_TOKENS = 4096  # allowed for when GPUs are counted
@@ -87,8 +85,8 @@ def engine_resources(config: EngineConfig, settings: ClusterSettings) -> dict[st
     return plan
 
 
-def rows_per_task(max_tokens: int) -> int:
-    return max(1, min(MOST_ROWS_A_TASK, TOKENS_A_TASK // max_tokens))
+def rows_per_batch(max_tokens: int) -> int:
+    return max(1, min(MOST_ROWS_PER_BATCH, TOKENS_PER_BATCH // max_tokens))
 
 
 def engine_pool(
@@ -100,7 +98,7 @@ def engine_pool(
     pool = model_pool(settings, config.tensor_parallel or 1, gpus_taken=gpus_taken)
     if config.tensor_parallel or not pool.gpus or not (size := _size_to_split(config, max_tokens)):
         return pool
-    await_workers([pool], Location.of(settings.folder), settings.wait_minutes)
+    await_workers([pool], None, settings.wait_minutes)
     memory, on_node = on_worker(pool, _gpus_here, config)
     gpus = size.fewest_gpus(
         memory, min(on_node, max(1, (capacity("GPU") - gpus_taken) // (settings.workers or 1)))
@@ -118,16 +116,16 @@ def engine_step(
     config: EngineConfig,
     pool: Pool,
     work: Work,
-    requests_a_task: int,
+    batch_rows: int,
     *,
     trial: Request = PLAIN_REQUEST,
     prefer: Ability | None = None,
 ) -> Step:
-    """Actors that each start an engine and call `work(engine, rows)`, on enough tasks to keep it full.
+    """Actors that each start an engine and call `work(engine, rows)`, on enough batches to keep it full.
 
     A server is first sent `trial`, so that a wrong key, model or setting is met before any worker starts.
     """
-    runs_its_own_number = pool.gpus and not config.max_batch and requests_a_task >= SHORT_REQUESTS_A_TASK
+    runs_its_own_number = pool.gpus and not config.max_batch and batch_rows >= SHORT_REQUESTS_PER_BATCH
     config = fitted(config, pool)
     if not can(config, Ability.HOLDS_MODEL):
         config, notes = try_server(config, trial)
@@ -135,31 +133,19 @@ def engine_step(
             say(note)
     if prefer:
         config = preferring(config, prefer)
-    # A task holds its place until its longest trace ends, so more rows are in hand than the engine runs.
-    spare = 2 if requests_a_task > 1 else 1.125
+    # A batch holds its place until its longest trace ends, so more rows are in hand than the engine runs.
+    spare = 2 if batch_rows > 1 else 1.125
     in_hand = spare * (MOST_SHORT_REQUESTS if runs_its_own_number else config.max_batch)
     if runs_its_own_number:
         config = replace(config, max_batch=0)
     start = partial(_start, config, dict(ENGINES), bool(pool.gpus), work)
-    return Step(name, start, pool, math.ceil(in_hand / requests_a_task))
+    return Step(name, start, pool, math.ceil(in_hand / batch_rows), batch_rows)
 
 
 def fitted(config: EngineConfig, pool: Pool) -> EngineConfig:
     """With what was left open settled for a worker of this pool."""
     place = "server" if not can(config, Ability.HOLDS_MODEL) else "gpu" if pool.gpus else "cpu"
     return replace(config, max_batch=config.max_batch or BATCH_ON[place], tensor_parallel=max(1, pool.gpus))
-
-
-def on_worker(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call it on a worker of the pool's shape, in a process that then ends and frees its GPUs."""
-    task = ray.remote(
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        label_selector=pool.label_selector,
-        runtime_env=pool.runtime_env,
-        max_calls=1,
-    )(attempt)
-    return result_of(task.remote(function, *arguments))
 
 
 def _size_to_split(config: EngineConfig, max_tokens: int) -> ModelSize | None:
@@ -182,4 +168,5 @@ def _gpus_here(config: EngineConfig) -> tuple[int, int]:
 def _start(config: EngineConfig, engines: Mapping[str, EngineKind], has_gpu: bool, work: Work) -> Worker:
     if has_gpu:
         require_cuda()
-    return partial(work, start_engine(config, engines))
+    engine = start_engine(config, engines)
+    return Worker(partial(work, engine), engine)

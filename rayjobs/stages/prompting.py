@@ -1,46 +1,22 @@
-"""From a job's settings to its questions, and to the objects that ask them."""
+"""From a job's settings to the objects that ask its questions."""
 
-from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
 from calib.engines.protocol import THINKING_TOKENS, EngineConfig, Sampling
-from calib.errors import InputError
 from calib.models.chat import Chat
-from calib.questions.loading import QuestionSet, load_questions
 from calib.sampling import options
 from calib.sampling.answers import Answerer
 from calib.sampling.verbal import VerbalAnswerer
 from calib.verbal.second_answers import SecondAnswerer
 from calib.voting.presets import PRESETS
-from rayjobs.cli.console import say
 from rayjobs.settings.generate import GenerateSettings
 from rayjobs.settings.redo import RedoSettings
-from rayjobs.settings.speculate import SpeculateSettings
 
 PROMPT_SETTINGS = {"prompt", "system_prompt", "examples"}
 VERBAL_SETTINGS = {*PROMPT_SETTINGS, "scale", "readout", "wording", "answer_with", "seed"}
 
 Resolved = dict[str, Any]  # what the run folder must record
-
-
-def question_sets(settings: GenerateSettings | SpeculateSettings) -> list[QuestionSet]:
-    sets = [
-        load_questions(
-            source, split=settings.split, limit=settings.limit, seed=settings.seed, rename=settings.column
-        )
-        for source in settings.dataset
-    ]
-    for name, count in Counter(found.name for found in sets).items():
-        if count > 1:
-            raise InputError(f"Two of the data sets are named {name}. Pass each once, or rename one file.")
-    if isinstance(settings, GenerateSettings) and (settings.prompt or settings.examples):
-        for name, _, table in sets:
-            if "messages" in table.column_names and table["messages"].null_count < len(table):
-                say(
-                    f"The conversations of {name} are answered as they stand, without --prompt or --examples."
-                )
-    return sets
 
 
 def first_answerer(
@@ -83,27 +59,3 @@ def _thinking_tokens(settings: GenerateSettings | RedoSettings) -> int:
 def _resolved(answerer: VerbalAnswerer) -> Resolved:
     room = {"thinking_tokens": answerer.sampling.thinking_tokens} if answerer.thinks else {}
     return {"prompt_text": asdict(answerer.prompt), **room}
-
-
-# The forms below go once the jobs use those above.
-
-
-def sampling(settings: Any) -> Sampling:
-    return first_answerer(settings, EngineConfig(settings.model), None)[0].sampling
-
-
-def reasoning_prompt(settings: Any) -> Any:
-    return first_answerer(settings, EngineConfig(settings.model), None)[0].messages.__self__
-
-
-def elicitation_of(settings: Any, config: EngineConfig) -> Any:
-    flags = settings.model_dump(include={"prompt", "scale", "readout"})
-    return options.confidence_reader(config, options.load_chat(config), **flags).elicitation
-
-
-def verbal_plan(settings: Any, config: EngineConfig) -> Any:
-    return first_answerer(settings, config, options.load_chat(config))[0]
-
-
-def redo_prompt(settings: Any, config: EngineConfig) -> Any:
-    return second_answerer(settings, config, None)[0].answerer.prompt

@@ -1,5 +1,6 @@
 """Where a job's input is read: on a worker, so that the driver holds no row, or here if it is small."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -52,7 +53,7 @@ def open_reader(source: Source, *, on_worker: bool) -> Iterator[Reader[Source]]:
     with connect():
         say("Reading the input.")
         # On the driver's node, whose own disk may hold the input.
-        actor = ray.remote(num_cpus=0, label_selector=this_node())(InputReader).remote(source)
+        actor = ray.remote(num_cpus=0, label_selector=this_node())(InputReader).remote(source, os.getcwd())
         try:
             yield Reader(source, actor)
         finally:
@@ -60,7 +61,8 @@ def open_reader(source: Source, *, on_worker: bool) -> Iterator[Reader[Source]]:
 
 
 class InputReader:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, directory: str) -> None:
+        os.chdir(directory)  # the driver's, from which relative paths start
         self.source = source
 
     def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

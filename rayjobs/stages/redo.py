@@ -1,96 +1,101 @@
-"""What `correct` and `cascade` share: chosen answers stream through model actors and grading actors."""
+"""What `correct` and `cascade` share: chosen answers stream through model actors, and are graded."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from calib.engines.protocol import Engine, Sampling
 from calib.errors import InputError
-from calib.sampling.asking import Asking
-from calib.traces.readers import read_traces
-from calib.traces.schema import with_columns, write_parquet
-from calib.verbal.prompts import STOP, strip_confidence
-from calib.verbal.redoing import Redoing, Request
+from calib.grading.grader import check_gold
+from calib.sampling.options import load_chat
+from calib.sampling.preview import first_prompt
+from calib.storage import Location
+from calib.traces.files import concat
+from calib.traces.schema import write_parquet
 from calib.verbal.report.routing import routing_section
 from calib.verbal.routing import route
-from rayjobs.cli.console import say
+from calib.verbal.second_answers import Rephrase, SecondAnswers
 from rayjobs.runs.folder import Outcome, open_folder, planned
-from rayjobs.runtime.resources import requested
 from rayjobs.settings.redo import RedoSettings
+from rayjobs.stages.answering import answering_step
 from rayjobs.stages.graders import Grading
-from rayjobs.stages.models import engine_config, engine_identity, engine_pool, engine_step, rows_per_task
-from rayjobs.stages.pipeline import Step
-from rayjobs.stages.prompting import redo_prompt
-from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.models import engine_config, engine_identity, engine_resources
+from rayjobs.stages.prompting import second_answerer
+from rayjobs.stages.sources import Survey, TraceSource, surveyed
+from rayjobs.stages.stage import run_stage
 from rayjobs.stages.store import TraceStore
-from rayjobs.stages.summary import finish_traces
+from rayjobs.stages.summary import finish_traces, summarise
 
 
-def redo(settings: RedoSettings, title: str, request: Request, required: Sequence[str] = ()) -> Outcome:
-    redoing = _choose(settings, request, required)
-    requests = redoing.requests(settings.model)
-    config = engine_config(settings)
-    grading = Grading.check(settings, {row["grader"] for row in requests.to_pylist()})
-    prompt = redo_prompt(settings, config)
-    for dataset, grader in redoing.guessed_graders.items():
-        say(
+def redo(settings: RedoSettings, title: str, rephrase: Rephrase, required: Sequence[str] = ()) -> Outcome:
+    source = Doubted(settings, {"required": ["question", "confidence", *required]}, rephrase)
+    with surveyed(source, settings) as (reader, survey):
+        config = engine_config(settings)
+        grading, chat = Grading.check(settings, survey.graders.values()), load_chat(config)
+        second, prompt = second_answerer(settings, config, chat)
+        if settings.dry_run:
+            shown = first_prompt(second, chat, survey.first)
+            return planned(
+                settings, **survey.plan, resources=engine_resources(config, settings), first_prompt=shown
+            )
+
+        model_step = partial(answering_step, settings, config, second.sample, second.answerer)
+        with open_folder(settings, prompt | grading.resolved | engine_identity(config)) as folder:
+            store = TraceStore(folder / "requests", key=["request_id"])
+            steps, regrade = partial(grading.after, model_step, store), partial(grading.alone, store)
+            ran = run_stage(reader, store, steps, settings.wait_minutes, regrade)
+            groups = reader.call(Doubted.merge, store, folder / "traces" / "answers.parquet")
+            summary, section = summarise(reader, store, survey) | ran, routing_section(title, groups)
+            return finish_traces(folder, summary, settings.max_failed, "New answers", section, groups=groups)
+
+
+@dataclass
+class Doubted(TraceSource):
+    """The requests for the least confident answers. Ranking them takes the whole table."""
+
+    settings: RedoSettings
+    rephrase: Rephrase
+
+    @cached_property
+    def chosen(self) -> SecondAnswers:
+        settings, table = self.settings, concat(list(super().batches()))
+        if table["confidence"].null_count == len(table):
+            raise InputError(
+                f"No answer in {', '.join(settings.inputs)} has a confidence. Run `calib score` first."
+            )
+        rule = partial(
+            route,
+            threshold=settings.threshold,
+            budget=max(settings.budgets, default=None),
+            baseline=settings.baseline,
+            seed=settings.seed,
+        )
+        return SecondAnswers(table, self.rephrase, rule, settings.grader)
+
+    def survey(self) -> Survey:
+        survey = super().survey()
+        survey.notes.extend(
             f"{dataset} does not name its grader, so new answers get `{grader}`. "
             "If the first ones had another, pass it as --grader."
+            for dataset, grader in self.chosen.guessed_graders.items()
         )
-    if settings.dry_run:
-        return planned(settings, samples=len(requests), resources=requested(settings, config.tensor_parallel))
+        return survey
 
-    sampling = Sampling(settings.max_tokens, settings.temperature, stop=STOP)
-    messages = partial(prompt.messages, scale="percent")
-    work = partial(_answer, Asking(messages, sampling, prompt.prefill, settings.seed, bool(config.adapter)))
-    size = rows_per_task(settings.max_tokens)
+    def inspect(self, batch: pa.Table) -> None:
+        for grader in batch["grader"].unique().to_pylist():
+            check_gold(
+                batch.filter(pc.equal(batch["grader"], grader)), grader, ", ".join(self.settings.inputs)
+            )
+            self.graders[grader] = grader
 
-    def model_step(gpus_taken: int) -> Step:
-        return engine_step(
-            settings.job.capitalize(),
-            config,
-            engine_pool(config, settings, gpus_taken=gpus_taken),
-            work,
-            size,
-        )
+    def batches(self) -> Iterator[pa.Table]:
+        return filter(len, [self.chosen.requests(self.settings.model)])
 
-    resolved = {"prompt_text": asdict(prompt), **grading.resolved, **engine_identity(config)}
-    with open_folder(settings, resolved) as folder:
-        store = TraceStore(folder / "requests", key=["request_id"])
-        tasks, total = missing_tasks(store, lambda: [requests], size), store.check([requests])
-        run_stage(store, tasks, lambda: grading.after(model_step, store, size), total, settings.wait_minutes)
+    def merge(self, store: TraceStore, target: Location) -> list[dict[str, Any]]:
+        """Write the input with its new answers, and return each group's results."""
         answers = {row["request_id"]: row for row in store.read().to_pylist()}
-        write_parquet(redoing.merged(answers, settings.model), folder / "traces" / "answers.parquet")
-        groups = redoing.results(answers, settings.budgets)
-        section = routing_section(title, groups)
-        return finish_traces(folder, store, settings.max_failed, "New answers", section, groups=groups)
-
-
-def _choose(settings: RedoSettings, request: Request, required: Sequence[str]) -> Redoing:
-    table = read_traces(
-        settings.inputs,
-        required=["question", "confidence", *required],
-        rename=settings.column,
-        confidence_scale=settings.confidence_scale,
-    )
-    if table["confidence"].null_count == len(table):
-        raise InputError(
-            f"No answer in {', '.join(settings.inputs)} has a confidence. Run `calib score` first."
-        )
-    rule = partial(
-        route,
-        threshold=settings.threshold,
-        budget=max(settings.budgets, default=None),
-        baseline=settings.baseline,
-        seed=settings.seed,
-    )
-    return Redoing(table, request, rule, settings.grader)
-
-
-def _answer(asking: Asking, engine: Engine, rows: pa.Table) -> pa.Table:
-    """The model sees the request; the grader, afterwards, the question."""
-    answered = asking.sample(engine, with_columns(rows, question=rows["request"]))
-    responses = [text and strip_confidence(text) for text in answered["response"].to_pylist()]
-    return with_columns(answered, question=rows["question"], response=responses)
+        write_parquet(self.chosen.merged(answers, self.settings.model), target)
+        return self.chosen.results(answers, self.settings.budgets)

@@ -1,132 +1,103 @@
-"""The resumable actor stage: rows stream through pools of actors into the run's traces, each exactly once."""
+"""The resumable stage: workers turn the input's missing rows into the run's traces, each exactly once."""
 
-import math
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from ray.exceptions import RayError, RayTaskError
 
-from calib.errors import JobError
-from rayjobs.cli.console import progress, say
+from calib.traces.files import concat
 from rayjobs.runtime import connect
-from rayjobs.runtime.scheduling import await_workers, has_node_for
-from rayjobs.stages.pipeline import Batches, Step, stream
+from rayjobs.stages.reader import Reader
+from rayjobs.stages.shards import Attempt, Shard, end_attempts
+from rayjobs.stages.sources import Source
+from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore
-
-SAVE_EVERY_SECONDS = float(os.environ.get("CALIB_SAVE_SECONDS", 30))
-MOST_KEPT_BYTES = 128 << 20
-
-
-def remembered(batches: Batches) -> Batches:
-    """The same batches, made only once if they are small enough to keep."""
-    kept: list[pa.Table] | None = None
-
-    def make() -> Iterator[pa.Table]:
-        nonlocal kept
-        made, size = [], 0
-        for batch in batches():
-            made.append(batch)
-            if (size := size + batch.nbytes) > MOST_KEPT_BYTES:
-                made.clear()
-            yield batch
-        kept = made if size <= MOST_KEPT_BYTES else None
-
-    return lambda: make() if kept is None else kept
+from rayjobs.stages.stored import State, StoredRows, stamped
+from rayjobs.stages.supervision import Supervisor
 
 
-def missing_tasks(store: TraceStore, rows: Batches, rows_per_task: int) -> Batches:
-    """Tasks that cover the rows which the store lacks."""
-
-    def tasks() -> Iterator[pa.Table]:
-        for batch in map(store.missing, rows()):
-            yield from (batch.slice(start, rows_per_task) for start in range(0, len(batch), rows_per_task))
-
-    return tasks
+class Staged(NamedTuple):
+    attempt: Attempt
+    missing: list[Shard]
+    ungraded: list[Shard]
+    done: int
+    total: int
 
 
 def run_stage(
-    store: TraceStore, tasks: Batches, steps: Callable[[], Sequence[Step]], total: int, wait_minutes: float
-) -> dict[str, float]:
-    """Run `tasks()` until it has none left, and return the seconds of start-up and of work.
+    reader: Reader,
+    store: TraceStore,
+    steps: Callable[[], Sequence[Step]],
+    wait_minutes: float,
+    regrade: Callable[[], Sequence[Step]] | None = None,
+) -> dict[str, Any]:
+    """Returns what the summary should say of the work. With none to do, no Ray is started.
 
-    With no task to begin with, Ray is not started.
-    `steps` is called once Ray is connected, since pools are sized from the cluster.
+    `steps` is called once Ray is connected, since pools are sized from the cluster. `regrade` gives the
+    steps for stored answers that lack only their label: they are paid for, and are not generated again.
     """
-    pending = remembered(tasks)
-    if not (count := sum(1 for _ in pending())):
-        return {}
-    store.mark_unfinished()
-    began, first_task = time.monotonic(), math.inf
-    with connect():
-        chain = steps()
-        say(", then ".join(f"{step.name}: up to {step.pool.size} x {step.pool.bundle}" for step in chain))
-        with progress(chain[0].name, total, len(store)) as advance:
-
-            def collect() -> None:
-                nonlocal first_task
-                for rows, busy_seconds in stream(pending, count, chain):
-                    first_task = min(first_task, time.monotonic() - busy_seconds)
-                    advance(store.add(rows))
-
-            while count:
-                await_workers([step.pool for step in chain], store.folder, wait_minutes)
-                before, loss = len(store), None
-                try:
-                    _supervise(collect, store, chain, wait_minutes)
-                except RayError as error:
-                    if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
-                        raise  # an exception in a worker's own code would only happen again
-                    loss = error
-                if len(store) == before:
-                    raise JobError(f"{chain[0].name} made no progress; its workers keep dying: {loss}")
-                pending = remembered(tasks)
-                if count := sum(1 for _ in pending()):
-                    say("Workers were lost. Starting them again for the rows that are missing.")
-        return {"startup_seconds": first_task - began, "working_seconds": time.monotonic() - first_task}
+    began, facts, working = time.monotonic(), {}, 0.0
+    staged = reader.call(_stage_input, store, regrade is not None)
+    if staged.missing or staged.ungraded:
+        with connect():
+            done = staged.done
+            for files, make_steps in ((staged.ungraded, regrade), (staged.missing, steps)):
+                if files and make_steps:
+                    supervisor = Supervisor(staged.attempt, make_steps(), wait_minutes)
+                    supervisor.run(list(_cut(files, supervisor.steps[0])), staged.total, done)
+                    facts, working = supervisor.facts, working + supervisor.working_seconds
+                    done += sum(file.rows for file in files)
+            timing = {"startup_seconds": time.monotonic() - began - working, "working_seconds": working}
+    _tidy(store)
+    return {"timing": timing if working else {}, **({"engine": facts} if facts else {})}
 
 
-def run_on_driver(store: TraceStore, tasks: Batches, work: Callable[[pa.Table], pa.Table]) -> None:
+def run_here(reader: Reader, store: TraceStore, worker: Worker) -> dict[str, Any]:
     """For work that takes less time than starting Ray."""
-    for task in tasks():
-        store.mark_unfinished()
-        store.add(work(task))
-        store.save()
+    staged = reader.call(_stage_input, store, False)
+    for shard in staged.missing:
+        rows = concat(list(worker(staged.attempt.read(shard))))
+        staged.attempt.save(rows, staged.attempt.piece(shard, finished=True))
+    _tidy(store)
+    return {"timing": {}}
 
 
-def _supervise(
-    collect: Callable[[], None], store: TraceStore, chain: Sequence[Step], wait_minutes: float
-) -> None:
-    """Run `collect`. The next row may be an hour away, so saving and watching the nodes go by the clock."""
-    outcome: Future[None] = Future()
+def _stage_input(source: Source, store: TraceStore, can_regrade: bool) -> Staged:
+    attempt, batches = Attempt.begin(store), source.batches()
+    first = next(batches, pa.table({}))
+    stored = StoredRows(store, set(first.column_names) - source.outputs(first), can_regrade)
+    count = 0
 
-    def work() -> None:
-        try:
-            collect()
-            outcome.set_result(None)
-        except BaseException as error:
-            outcome.set_exception(error)
+    def missing() -> Iterator[pa.Table]:
+        nonlocal count
+        for batch in filter(len, chain([first], batches)):
+            yield source.missing(stamped(batch, count), stored)
+            count += len(batch)
 
-    threading.Thread(target=work, daemon=True).start()
-    last_placed = time.monotonic()
     try:
-        while not wait([outcome], SAVE_EVERY_SECONDS).done:
-            try:
-                store.save()
-            except OSError as error:
-                say(f"Could not save, and will try again: {error}")
-            if not (homeless := [step.name for step in chain if not has_node_for(step.pool)]):
-                last_placed = time.monotonic()
-            elif time.monotonic() - last_placed > wait_minutes * 60:
-                raise JobError(
-                    f"The nodes of {homeless[0]} were lost, and none came in {wait_minutes:g} minutes. The "
-                    "finished rows are kept: run the same command again, or raise --wait-minutes."
-                )
-            else:
-                say(f"Waiting for a node to replace those that {homeless[0]} lost.")
-        outcome.result()
-    finally:
-        store.save()
+        files = attempt.stage(missing())
+        stored.require_all_matched()
+    except Exception:
+        end_attempts(store)
+        raise
+    ungraded = attempt.stage(stored.read(State.UNGRADED), first_file=len(files))
+    if files or ungraded:
+        (store.folder / "summary.json").delete()  # readers take it to mean that the run is whole
+    stored.settle()
+    return Staged(attempt, files, ungraded, len(stored), count * source.samples)
+
+
+def _cut(files: Sequence[Shard], step: Step) -> Iterator[Shard]:
+    left = total = sum(file.rows for file in files)
+    for file in files:
+        start = 0
+        while rows := min(step.shard_rows(left, total), file.rows - start):
+            yield Shard(file.file, start, rows)
+            start, left = start + rows, left - rows
+
+
+def _tidy(store: TraceStore) -> None:
+    end_attempts(store)
+    store.unfinished.delete()

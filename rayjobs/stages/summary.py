@@ -6,16 +6,25 @@ from calib.errors import JobError
 from calib.report.blocks import Section
 from calib.report.traces import COLUMNS, summarise_traces, traces_section
 from rayjobs.runs.folder import Outcome, RunFolder
+from rayjobs.stages.reader import Reader
+from rayjobs.stages.sources import Survey
 from rayjobs.stages.store import TraceStore
 
 
+def summarise(reader: Reader, store: TraceStore, survey: Survey) -> dict[str, Any]:
+    return reader.call(lambda _: summarise_traces(store.pieces(COLUMNS))) | {"input_notes": survey.notes}
+
+
 def finish_traces(
-    folder: RunFolder, store: TraceStore, max_failed: float, title: str, *leading: Section, **extra: Any
+    folder: RunFolder,
+    summary: dict[str, Any],
+    max_failed: float,
+    title: str,
+    *leading: Section,
+    **overrides: Any,
 ) -> Outcome:
-    """Count every status and write the report; then fail if too many rows did. `extra` joins the summary."""
-    store.forget_failures()
-    summary = summarise_traces(store.pieces(COLUMNS))
-    outcome = folder.finish(summary | extra, *leading, traces_section(title, extra | summary))
+    """Write the report; then fail if too many rows did. `overrides` is for summary.json alone."""
+    outcome = folder.finish(summary | overrides, *leading, traces_section(title, summary))
     if summary["failed"] > max_failed * summary["rows"]:
         raise JobError(
             f"{summary['failed']:,} of {summary['rows']:,} rows failed, above --max-failed {max_failed:g}. "

@@ -24,20 +24,24 @@ with quiet_machine():
 
 # vLLM cannot split a model over GPUs that are only logical, so this replica just holds them.
 REPLICA = """
-import pyarrow as pa, ray, sys
+import ray, sys
 from calib.engines.protocol import EngineConfig
 from calib.storage import Location
-from rayjobs.stages.models import engine_pool
 from rayjobs.settings.base import ClusterSettings
-from rayjobs.stages.pipeline import Step
-from rayjobs.stages.stage import missing_tasks, run_stage
+from rayjobs.stages.models import engine_pool
+from rayjobs.settings.inputs import TraceInputs
+from rayjobs.stages.reader import Reader
+from rayjobs.stages.sources import TraceSource
+from rayjobs.stages.stage import run_stage
+from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore
 
-store, rows = TraceStore(Location.of(sys.argv[1])), pa.table({"sample": [0]})
-start = lambda: lambda rows: rows.append_column("gpus", [[len(ray.get_gpu_ids())]])
-steps = lambda: [Step("Replica", start, engine_pool(EngineConfig("m", tensor_parallel=2), ClusterSettings()))]
-run_stage(store, missing_tasks(store, lambda: [rows], 1), steps, 1, 5)
-assert store.read()["gpus"].to_pylist() == [2]
+store = TraceStore(Location.of(sys.argv[1]))
+reader = Reader(TraceSource(TraceInputs(inputs=[sys.argv[2]]), {}))
+start = lambda: Worker(lambda rows: rows.append_column("gpus", [[len(ray.get_gpu_ids())]]))
+steps = lambda: [Step("Holder", start, engine_pool(EngineConfig("m", tensor_parallel=2), ClusterSettings()))]
+run_stage(reader, store, steps, 5)
+assert set(store.read()["gpus"].to_pylist()) == {2}
 """
 
 
@@ -89,7 +93,7 @@ def cluster(tmp_path, request):
     }
     head = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     head |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID)
-    head |= {"CALIB_MAX_GPUS": "2", "CALIB_MAX_CPUS": "2"}
+    head |= {"CALIB_MAX_GPUS": "2", "CALIB_MAX_CPUS": "2", "CALIB_LOGICAL_GPU_GB": "48"}
     head["RAY_TMPDIR"] = scratch = tempfile.mkdtemp()  # short, since it will hold sockets
     request.addfinalizer(lambda: shutil.rmtree(scratch, ignore_errors=True))
     flags = ["--head", "--block", "--num-cpus=0", f"--port={port}", f"--dashboard-port={dashboard}"]
@@ -120,19 +124,20 @@ def test_nodes_come_for_a_recipe_take_the_right_work_and_go(cluster, graded, tin
         "limit": 4,
         "max_tokens": 4,
         "engine": "transformers",
+        "grader_workers": 1,
     }
     train = {"job": "train", "inputs": str(graded), "epochs": 1, "validation": 0}
     steps = {name: {**step, "model": tiny_model} for name, step in (("answers", answers), ("train", train))}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"steps": steps}))
     assert workers("ALIVE") == []
     recipe = ["-m", "rayjobs", "run", tmp_path / "recipe.yaml", "--out", tmp_path / "run"]
-    for program in (recipe, ["-c", REPLICA, tmp_path / "replica"]):
+    for program in (recipe, ["-c", REPLICA, tmp_path / "replica", graded]):
         # No files are shipped: these nodes share one folder, where each would unpack over the others.
         with started(["ray", "job", "submit", "--", "python", *program], cluster.environment) as job:
             assert job.wait(600) == 0
 
     has_gpus = {node["node_id"]: "GPU" in node["resources_total"] for node in workers("ALIVE", "DEAD")}
-    for name, on_gpus in (("Generate", True), ("RayTrainWorker", True), ("Replica", True), ("Grade", False)):
+    for name, on_gpus in (("Generate", True), ("RayTrainWorker", True), ("Holder", True), ("Grade", False)):
         assert {has_gpus[node] for node in cluster.nodes_of(name)} == {on_gpus}
     assert len(cluster.actors("RayTrainWorker")) == 2
     wait_for(lambda: not workers("ALIVE"), seconds=120)

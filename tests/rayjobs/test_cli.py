@@ -76,6 +76,8 @@ def test_bad_input_exits_2_before_anything_is_written(cli, tmp_path, tiny_model,
         ("limit: 1\nlimit: 2", "twice"),
         ("- a", "name: value"),
         ("", "--model is required"),
+        pytest.param("model: " + "[" * 5000, "nested too deeply", id="deep"),
+        ('"\\e[2Jlimt": 3', "Unknown setting \N{REPLACEMENT CHARACTER}[2Jlimt"),
     ],
 )
 def test_mistakes_in_a_settings_file_are_named(cli, tmp_path, text, message):

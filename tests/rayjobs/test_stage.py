@@ -1,5 +1,6 @@
-"""What a stage does when its actors or its driver are killed."""
+"""What a stage does when its actors, its writes or its driver fail."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,73 +9,131 @@ import threading
 import time
 from functools import partial
 
-import pyarrow as pa
 import pytest
 import ray
 from stand_in import sampling_from, solve
 
-from calib.errors import EngineDied, JobError
+from calib.errors import EngineDied, InputError, JobError
 from calib.storage import Location
 from rayjobs.runtime.resources import Pool
-from rayjobs.stages.pipeline import Step, _gathered
-from rayjobs.stages.stage import _supervise, missing_tasks, remembered, run_stage
+from rayjobs.settings.inputs import TraceInputs
+from rayjobs.stages import shards
+from rayjobs.stages.reader import open_reader
+from rayjobs.stages.sources import TraceSource
+from rayjobs.stages.stage import run_stage
+from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore
+from rayjobs.stages.supervision import Supervisor
 
 pytestmark = pytest.mark.usefixtures("ray_session")
-ROWS = pa.Table.from_pylist(
-    [{"model": "m", "dataset": "d", "question_id": "q", "sample": n} for n in range(40)]
-)
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
-def stage(tmp_path, *workers):
+@pytest.fixture(autouse=True)
+def save_often(monkeypatch):
+    monkeypatch.setattr("rayjobs.stages.pipeline.SAVE_SECONDS", 0.05)
+
+
+def step(work=None, name="First", start=None, size=1):
+    return Step(name, start or partial(Worker, work), Pool(size), concurrency=3, batch_rows=5)
+
+
+def stage(tmp_path, *steps, on_worker=False):
+    (tmp_path / "in.jsonl").write_text(
+        "\n".join(json.dumps({"question": "?", "sample": n}) for n in range(40))
+    )
     store = TraceStore(Location.of(tmp_path / "run"))
-    steps = [Step(f"Step{n}", partial(lambda w: w, worker), Pool(1), 3) for n, worker in enumerate(workers)]
-    run_stage(store, missing_tasks(store, lambda: [ROWS], 5), lambda: steps, len(ROWS), 1)
+    with open_reader(
+        TraceSource(TraceInputs(inputs=[str(tmp_path / "in.jsonl")]), {}), on_worker=on_worker
+    ) as reader:
+        run_stage(reader, store, lambda: steps, 1)
+    assert os.listdir(tmp_path / "run") == ["traces"]
     return store.read().to_pylist()
 
 
-@pytest.mark.parametrize(("room", "reads"), [(2 * ROWS.nbytes, 2), (ROWS.nbytes, 4)])
-def test_an_input_is_read_once_if_it_can_be_kept(monkeypatch, room, reads):
-    monkeypatch.setattr("rayjobs.stages.stage.MOST_KEPT_BYTES", room)
-    made = []
-    batches = remembered(lambda: made.append(None) or [ROWS, ROWS])
-    next(iter(batches()))  # a walk that stops early keeps nothing
-    assert [list(batches()) for _ in range(3)] == [[ROWS, ROWS]] * 3
-    assert len(made) == reads
+def first_time(flag):
+    try:
+        flag.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
-def test_a_worker_does_not_wait_for_its_results_to_be_taken_and_a_failure_loses_none():
-    finished = threading.Event()
-
-    def results():
-        yield from (ROWS.slice(start, 1) for start in range(len(ROWS)))
-        finished.set()
-        raise JobError("broke")
-
-    gathered = _gathered(results())
-    taken = [next(gathered)]
-    assert finished.wait(30)
-    with pytest.raises(JobError, match="broke"):
-        taken += gathered
-    assert len(taken) <= 2 and pa.concat_tables(taken) == ROWS
-
-
-def test_an_actor_killed_in_mid_task_loses_and_doubles_nothing(tmp_path):
+def test_actors_killed_in_mid_task_and_inside_a_write_lose_and_double_nothing(tmp_path):
     def stream(rows):
         # After the restart rows come in another order, as a sampler's would.
-        restarted = (tmp_path / "killed").exists()
-        for index in sorted(range(len(rows)), reverse=restarted):
-            if rows["sample"][index].as_py() == 22 and not restarted:
+        for index in sorted(range(len(rows)), reverse=(tmp_path / "killed").exists()):
+            if rows["sample"][index].as_py() == 22 and first_time(tmp_path / "killed"):
                 time.sleep(0.5)
-                (tmp_path / "killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             yield rows.slice(index, 1).append_column("first", [[os.getpid()]])
 
-    rows = stage(tmp_path, stream, lambda rows: rows.append_column("second", [[os.getpid()] * len(rows)]))
-    assert sorted(row["sample"] for row in rows) == list(range(40))
+    def start_second():
+        write = shards.write_parquet
+
+        def half_written(rows, target):
+            if first_time(tmp_path / "torn"):
+                with target.create() as stream:
+                    stream.write(b"PAR1")
+                    stream.flush()
+                    os.kill(os.getpid(), signal.SIGKILL)
+            write(rows, target)
+
+        shards.write_parquet = half_written
+        return Worker(lambda rows: rows.append_column("second", [[os.getpid()] * len(rows)]))
+
+    rows = stage(tmp_path, step(stream), step(name="Second", start=start_second), on_worker=True)
+    assert [row["sample"] for row in rows] == [row["input_row"] for row in rows] == list(range(40))
     first, second = ({row[name] for row in rows} for name in ("first", "second"))
-    assert len(first) > 1 and not first & second
+    assert len(first) > 1 and not first & second and (tmp_path / "torn").exists()
+    assert rows[20]["first"] == rows[21]["first"] != rows[22]["first"]  # saved in mid-shard, and kept
+
+
+def test_a_task_that_runs_twice_a_failed_write_and_a_replica_that_does_not_start(
+    tmp_path, monkeypatch, capsys
+):
+    def start():
+        if first_time(tmp_path / "refused"):
+            raise JobError("This node has no driver.")
+        write = shards.write_parquet
+
+        def flaky(rows, target):
+            if first_time(tmp_path / "failed"):
+                raise OSError("timed out")
+            write(rows, target)
+
+        def slowly(rows):
+            for index in range(len(rows)):
+                yield rows.slice(index, 1)
+                time.sleep(0.04)
+
+        shards.write_parquet = flaky
+        return Worker(slowly)
+
+    from rayjobs.stages.pipeline import stream
+
+    def twice(attempt, names, *rest):
+        return stream(attempt, [name for name in names for _ in range(2)], *rest)
+
+    monkeypatch.setattr("rayjobs.stages.supervision.stream", twice)
+    assert [row["sample"] for row in stage(tmp_path, step(start=start, size=2))] == list(range(40))
+    assert "did not start, and will be tried again. This node has no driver." in capsys.readouterr().err
+    assert (tmp_path / "failed").exists()
+
+
+def test_an_error_ends_the_job_with_its_message_and_keeps_what_is_done(tmp_path):
+    arrivals = []
+
+    def work(rows):
+        yield rows.slice(0, 2)
+        arrivals.append(None)
+        if len(arrivals) == 3:
+            raise InputError("The key was refused.")
+        time.sleep(60)
+
+    with pytest.raises(InputError, match=r"^The key was refused\.$"):
+        stage(tmp_path, step(work))
+    assert len(TraceStore(Location.of(tmp_path / "run")).read()) >= 6
 
 
 def test_an_engine_that_keeps_dying_fails_the_job_and_labels_nothing(tmp_path, monkeypatch):
@@ -83,21 +142,19 @@ def test_an_engine_that_keeps_dying_fails_the_job_and_labels_nothing(tmp_path, m
 
     monkeypatch.setattr("rayjobs.stages.pipeline.TASK_RETRIES", 1)
     with pytest.raises(JobError, match="keep dying"):
-        stage(tmp_path, die)
+        stage(tmp_path, step(die))
     assert not (tmp_path / "run/traces").exists()
 
 
-def test_a_stage_that_has_lost_its_nodes_gives_up(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayjobs.stages.stage.SAVE_EVERY_SECONDS", 0.01)
-    store, never = TraceStore(Location.of(tmp_path)), threading.Event()
-    store.add(ROWS)
+def test_a_stage_that_has_lost_its_nodes_gives_up():
+    supervisor = Supervisor(None, [Step("Generate", list, Pool(1, gpus=64))], wait_minutes=1)
+    assert not supervisor._has_nodes(59)
     with pytest.raises(JobError, match="nodes of Generate were lost"):
-        _supervise(never.wait, store, [Step("Generate", list, Pool(1, gpus=64))], wait_minutes=0.001)
-    never.set()
-    assert len(store.read()) == len(ROWS)
+        supervisor._has_nodes(61)
 
 
-def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, sums, tmp_path):
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 1)])
+def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, sums, tmp_path, ending, status):
     held = threading.Event()
 
     def answer(body):
@@ -109,15 +166,19 @@ def test_a_killed_driver_s_rerun_ends_with_each_row_once(cli, traces, server, su
     command = sampling_from(server, sums(10))
     command = [*map(str, command), "--samples", "4", "--max-tokens", "16384", "--out", str(tmp_path / "run")]
     environment = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "CALIB_SAVE_SECONDS": "0.2"}
-    driver = subprocess.Popen([sys.executable, "-m", "rayjobs", *command], env=os.environ | environment)
+    with (tmp_path / "log").open("w") as log:
+        driver = subprocess.Popen(
+            [sys.executable, "-m", "rayjobs", *command], env=os.environ | environment, stderr=log
+        )
     try:
         while not list(tmp_path.glob("run/traces/*.parquet")):
             assert driver.poll() is None
             time.sleep(0.1)
         assert "Another job" in cli(*command).err
+        driver.send_signal(ending)
+        assert driver.wait(60) == status and "Traceback" not in (tmp_path / "log").read_text()
     finally:
         driver.kill()
-        driver.wait()
         held.set()
     saved = len(traces(tmp_path / "run/traces"))
     assert 0 < saved < 40
