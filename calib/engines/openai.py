@@ -1,7 +1,6 @@
 """OpenAI, Azure OpenAI and compatible servers. Keys are read from this process's environment only."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -14,30 +13,22 @@ import openai
 
 from calib.engines.protocol import TOP_LOGPROBS, Completion, EngineConfig, Progress, Request
 from calib.engines.replies import WITHOUT_LOGPROBS, Reply, whole_characters
+from calib.engines.server_errors import NO_ROOM, TOO_LONG, error_words, unsupported_parameter
 from calib.errors import InputError, JobError
 from calib.traces.schema import Status
 
 CLIENT_DEFAULTS = {"timeout": 1800.0, "max_retries": 6}  # the client backs off, and honours Retry-After
+NOT_SENT = (*CLIENT_DEFAULTS, "thinks", "has_answered")
 NOT_FOUND_PAUSES = (0.5, 1, 2)  # a gateway answers 404 while it moves a model, and the client never retries
 MOST_FAILURES_IN_A_ROW = 50
 TRUSTED_HOSTS = ("api.openai.com", "localhost", "127.0.0.1", "::1")
-TOO_LONG = re.compile("context_length_exceeded|maximum (context|model) length")
-NO_ROOM = re.compile(f"{TOO_LONG.pattern}|max_model_len|tokens'? is too large")
-UNSUPPORTED = re.compile(
-    r"unsupported|n[o']t support|unrecognized|unknown|not (permitted|allowed|available)|deprecated"
-    r"|cannot both",
-    re.IGNORECASE,
-)
-OPTIONAL = re.compile(
-    r"\b(temperature|top_p|top_k|stop|seed|max_completion_tokens|reasoning_effort|chat_template_kwargs)\b"
-)
 
 
 class OpenAIEngine:
     """The API cannot begin the assistant's turn, so a request's prefill is not sent.
 
     What it learns of the server goes into `config.engine_args`, so that other engines can start from there:
-    None for a parameter that is left out, and `thinks` for a model that thinks first.
+    None for a parameter that is left out, `thinks` for a model that thinks first, and `has_answered`.
     """
 
     def __init__(self, config: EngineConfig) -> None:
@@ -47,7 +38,6 @@ class OpenAIEngine:
         self.lock = threading.Lock()
         self.unsent: set[Future[Completion]] = set()
         self.in_flight = self.tokens = self.failures_in_a_row = self.most_logprobs = 0
-        self.has_answered = False
         self.fatal: Exception | None = None
 
     @property
@@ -119,21 +109,22 @@ class OpenAIEngine:
         while True:
             body = self._body(request, is_limited)
             try:
-                # The client's typed parse would take many times as long, and as much memory.
+                # The client's typed parse would take thirty times as long.
                 response = self.client.chat.completions.with_raw_response.create(
                     model=self.config.model, messages=[], extra_body=body
                 )
             except openai.APIStatusError as error:
                 if error.status_code == 404 and pauses:
                     time.sleep(pauses.pop(0))
-                elif (name := _unsupported(error)) in body:
+                elif (name := unsupported_parameter(error)) in body:
                     self._learn(name, None)
-                elif is_limited and NO_ROOM.search(_words(error)) and self._body(request, False) != body:
+                elif is_limited and NO_ROOM.search(error_words(error)) and self._body(request, False) != body:
                     is_limited = False
                 else:
                     raise
                 continue
-            reply, self.has_answered = Reply(response.content), True
+            reply = Reply(response.content)
+            self._learn("has_answered", True)
             self.most_logprobs = max(self.most_logprobs, *map(len, reply.tops), 0)
             if reply.shows_thinking:
                 self._learn("thinks", True)
@@ -146,25 +137,21 @@ class OpenAIEngine:
             self.config = replace(self.config, engine_args=self.config.engine_args | {name: value})
 
     def _body(self, request: Request, is_limited: bool) -> dict[str, Any]:
+        """Unless `is_limited`, a model that thinks gets whatever room the server's context leaves."""
         sampling, template = request.sampling, dict(self.config.template_args)
-        given = {
-            name: value for name, value in self.config.engine_args.items() if name not in CLIENT_DEFAULTS
-        }
-        thinks = given.pop("thinks", False)
-        limit = "max_completion_tokens" if given.get("max_completion_tokens", True) else "max_tokens"
+        given = {name: value for name, value in self.config.engine_args.items() if name not in NOT_SENT}
+        thinks = self.config.engine_args.get("thinks")
         room = sampling.thinking_tokens if thinks else 0
+        stop = () if thinks else sampling.stop  # a server would stop within the thinking
+        limit = "max_completion_tokens" if given.get("max_completion_tokens", True) else "max_tokens"
         body = {
             "messages": request.messages,
-            limit: sampling.max_tokens + room
-            if is_limited or not room
-            else None,  # None: what the context leaves
+            limit: sampling.max_tokens + room if is_limited or not room else None,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "top_k": sampling.top_k or None,
             "seed": request.seed,
-            "stop": None
-            if thinks
-            else list(sampling.stop) or None,  # a server would stop within the thinking
+            "stop": list(stop) or None,
             "reasoning_effort": template.pop("reasoning_effort", None),
             "chat_template_kwargs": template or None,
         }
@@ -177,16 +164,17 @@ class OpenAIEngine:
     def _failure(self, error: Exception) -> Completion:
         """The row's failure, unless every other row would meet it too."""
         status, model = getattr(error, "status_code", None), self.config.model
-        reason = f"{type(error).__name__}: {_words(error)}".replace(self.client.api_key, "[key]")[:500]
+        is_first = not self.config.engine_args.get("has_answered")
+        reason = f"{type(error).__name__}: {error_words(error)}".replace(self.client.api_key, "[key]")[:500]
         reason = whole_characters(reason)
-        if status in (400, 403, 422) and "logprobs" in reason and not self.has_answered:
+        if status in (400, 403, 422) and "logprobs" in reason and is_first:
             raise InputError(f"The server refuses log-probabilities for {model}. {WITHOUT_LOGPROBS} {reason}")
         if status in (401, 403):  # a server's words about a key may quote part of it
             raise InputError(
                 f"The server refused the key for {model}. Check OPENAI_API_KEY, or for another party's "
                 "server CALIB_SERVER_KEY."
             ) from None
-        if status == 404 and not self.has_answered:
+        if status == 404 and is_first:
             raise InputError(f"The server has no model {model!r}. Check its name and the address.")
         if getattr(error, "code", None) == "insufficient_quota":
             raise JobError("The account's quota is used up. Raise it, and run the command again.")
@@ -194,25 +182,6 @@ class OpenAIEngine:
         return Completion(
             None, status=Status.PROMPT_TOO_LONG if too_long else Status.ENGINE_ERROR, error=reason
         )
-
-
-def _words(error: Exception) -> str:
-    """The client's message holds the server's only if that came in OpenAI's form."""
-    body = getattr(error, "body", None)
-    if isinstance(body, dict) and body.get("message"):
-        return f"{error} ({body['code']})" if body.get("code") else str(error)
-    return f"{error} {body}" if body else str(error)
-
-
-def _unsupported(error: openai.APIStatusError) -> str | None:
-    """The parameter that the server says it does not take, if a call can do without it."""
-    words = _words(error)
-    if error.status_code not in (400, 422) or not UNSUPPORTED.search(words):
-        return None
-    names = OPTIONAL.findall(error.param or words)  # Azure and gateways name it only in their words
-    if "cannot both" in words and "top_p" in names:
-        return "top_p"
-    return names[0] if names else None
 
 
 def _client(config: EngineConfig) -> openai.OpenAI:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 JOBS = {
     "run": "Run a recipe: a chain of jobs with one folder and one report.",
+    "check": "Try a model, a worker and the run folder before a long job.",
     "generate": "Answer questions with a model, and grade the answers.",
     "grade": "Mark existing responses right or wrong.",
     "train": "Fine-tune a LoRA adapter to state an honest confidence.",

@@ -63,6 +63,10 @@ def test_the_dockerfile_and_the_runtime_environment_name_what_exists():
     assert RuntimeEnv(**read("runtime-env.yaml")).has_pip()
 
 
+def test_the_image_finds_the_driver_where_gke_mounts_it():
+    assert " LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "cluster/Dockerfile").read_text()
+
+
 def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
     source = tmp_path / "source"
     source.mkdir()

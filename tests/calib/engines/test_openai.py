@@ -157,6 +157,12 @@ def test_half_an_emoji_and_a_passing_404_end_nothing(server):
     assert [row.text for row in done] == ["Paris \N{REPLACEMENT CHARACTER}", None, "Rome \N{SUN WITH FACE}"]
 
 
+def test_after_the_trial_a_404_is_only_a_row_s_failure(server):
+    config, _ = try_server(EngineConfig("m", base_url=server.url), HELLO)
+    server.answer = lambda body: failure(404)
+    assert call(server.url, **config.engine_args)[0].status == "engine_error"
+
+
 REFUSALS = {
     "temperature": failure(
         400, "Unsupported value: 'temperature' does not support 0.6.", "unsupported_value", "temperature"

@@ -1,0 +1,1 @@
+"""What `calib check` tries before a long job."""
