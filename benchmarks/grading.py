@@ -6,6 +6,7 @@ import re
 import string
 import zlib
 from contextlib import closing
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def run() -> list[Figure]:
     replies = list(map(json.loads, (sample_data() / "confidence/replies.jsonl").read_bytes().splitlines()))
     read = [parse_confidence(reply["response"]) == reply["stated"] for reply in replies]
     figures.append(Figure("Stated confidences read as published", percent(read), "%", target=">= 98%"))
-    return [*figures, *math_speed()]
+    return [*figures, *unboxed_structures(), *math_speed()]
 
 
 def short_agreement(name: str, target: int) -> list[Figure]:
@@ -66,6 +67,25 @@ def math_agreement(name: str) -> Figure:
     table = read_traces([str(sample_data() / f"grading/{name}.jsonl")])
     agreed = verdicts("math", table) == table["verdict"].to_numpy()
     return Figure(f"math on {name}: agreement", percent(agreed), "%", target=">= 99%")
+
+
+def unboxed_structures() -> list[Figure]:
+    """MATH's tuples, sets, intervals, matrices and equations in a sentence, each beside a wrong one."""
+    problems = map(json.loads, (sample_data() / "questions/math500.jsonl").read_bytes().splitlines())
+    golds = sorted({row["answer"] for row in problems if re.search(r", |[(\[].*,|=|matrix", row["answer"])})
+    pairs = [(gold, gold, True) for gold in golds] + [(*pair, False) for pair in pairwise(golds)]
+    figures = []
+    for name, sentence in {
+        "between dollar signs": "So we get $ {} $.",
+        "undelimited": "So we get {}.",
+    }.items():
+        rows = [{"gold": [gold], "response": sentence.format(said)} for gold, said, _ in pairs]
+        right = np.array([is_right for *_, is_right in pairs])
+        theirs = [verify(parse(f"${row['gold'][0]}$"), parse(row["response"])) for row in rows]
+        ours = verdicts("math", pa.Table.from_pylist(rows))
+        label = f"math on {len(rows)} unboxed structures, {name}, beside math-verify: right verdicts"
+        figures.append(Figure(label, percent(ours == right), "%", percent(theirs == right), target=">= 1x"))
+    return figures
 
 
 def math_speed() -> list[Figure]:

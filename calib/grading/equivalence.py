@@ -1,75 +1,184 @@
-"""When two answers are one: by their spelling where that settles it, else by math-verify."""
+"""When two mathematical answers are one: by their spelling where that settles it, else by math-verify."""
 
 import re
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from calib.grading.checker import Checker
+from calib.grading.formulas import has_unknowns, result_of
 from calib.grading.methods.json import canonical_json
-from calib.grading.notation import Number, bare, plain_number, same_number
+from calib.grading.notation import bare, in_digits, in_symbols
+from calib.grading.numbers import Number, plain_number, same_number, split_unit
 from calib.grading.terms import terms
-from calib.grading.words import is_number, words
+from calib.grading.units import conversion, read_unit
+from calib.grading.words import words
 from calib.traces.schema import Status
 
 MAX_EXPRESSION_CHARACTERS = 1000
 
-_MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\b(?:sqrt|pi|sin|cos|tan|log|ln|exp)\b")
+_MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\bsqrt\b|\d,? (?:and|or) -?\d|\binf(?:inity)?[)\]]")
 _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")  # or a list of two, which no single number could equal
-_EQUALITIES = re.compile(r"(?!.*(?:or|and|\\[lg]e|\\ne))[^,;<>!]+=([^=]+)")  # m + n = 20 + 5 = 25
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")  # or a list of two
+_CLOCK = re.compile(r"(\d\d?)((?::[0-5]\d){1,2}|(?= ?[ap]))(?: ?([ap])\.?m)?", re.IGNORECASE)
+_NO_CHAIN = re.compile(r",(?!\d{3})|[;<>!]|\b(?:or|and)\b|\\[lgn]e")
+_ASKS_FOR_RATIO = re.compile(r"\b(?:ratio|odds|proportion)", re.IGNORECASE)
+
+
+class Clock(NamedTuple):
+    hour: int
+    rest: str  # the minutes, and any seconds
+    is_certain: bool  # which half of the day it is
 
 
 class Form(NamedTuple):
-    key: str
+    key: str  # the same for answers that plainly agree: `0.5`, `1/2` and `\dfrac12`
     number: Number | None = None
-    expression: str | None = None  # what math-verify is given; None for prose
+    expression: str | None = None  # what math-verify is given; None for prose and times
+    unit: str = ""
+    clock: Clock | None = None
+
+    @property
+    def is_formula(self) -> bool:
+        """Only math-verify can say what it equals. `2,5` is both a number and a list."""
+        return self.expression is not None and (self.number is None or "," in self.expression)
 
 
-def canonical(answer: str) -> str:
-    """One spelling for answers that plainly agree: `0.5`, `1/2` and `\\dfrac12` all give `1/2`."""
-    return form_of(answer).key
+def equivalent(gold: str, answer: str, checker: Checker, question: str = "") -> bool | Status:
+    """Whether a mathematical answer is right, or why that is unknown. Either side of a `≈` will do."""
+    is_ratio = ":" in gold + answer and _is_ratio(gold, answer, question)
+    verdict: bool | Status = False
+    for wanted in _readings(gold, is_ratio):
+        for given in _readings(answer, is_ratio):
+            found = _same(wanted, given, checker, question)
+            if found is True:
+                return True
+            verdict = verdict or found
+    return verdict
 
 
-def equivalent(gold: str, answer: str, checker: Checker) -> bool | Status:
-    """Whether a mathematical answer is right, or why that is unknown."""
-    wanted, given = form_of(gold), form_of(answer)
-    if wanted.number and not given.number and (chain := _EQUALITIES.fullmatch(answer)):
-        given = result if (result := form_of(chain[1])).number else given
-    if given.number and not wanted.number and _DECIMAL_COMMA.fullmatch(gold):
-        wanted = form_of(gold.replace(",", "."))
-    if wanted.number and given.number:
-        return same_number(wanted.number, given.number)
+def form_of(answer: str) -> Form:
+    return _readings(answer, False)[0]
+
+
+def _same(wanted: Form, given: Form, checker: Checker, question: str) -> bool | Status:
     if wanted.key == given.key:
         return True
-    if wanted.expression is None and given.expression is None:
+    if wanted.clock or given.clock:
+        return _same_time(wanted, given)
+    size = conversion(wanted.unit, given.unit)
+    if size is None:
         return False
+    if wanted.number and given.is_formula and given.expression and "=" in given.expression:
+        result = form_of(given.expression.rpartition("=")[2])  # m + n = 20 + 5 = 25
+        if result.number and not _NO_CHAIN.search(given.expression):
+            if _is_equation(given.expression, question):
+                return False
+            given = result
+    if wanted.number and given.number:
+        same = same_number(wanted.number, given.number._replace(value=given.number.value * size))
+        if same or not (wanted.is_formula and given.is_formula):
+            return same
+    if given.expression is None and (wanted.expression is None or wanted.number):
+        return False
+    gold, answer = wanted.expression or wanted.key, given.expression or given.key
     if max(len(gold), len(answer)) > MAX_EXPRESSION_CHARACTERS:
         return False if given.expression is None else Status.GRADER_ERROR
-    if wanted.number and given.expression is None:
+    return checker.equal(gold, answer if size == 1 else f"({answer}) \\cdot {size}")
+
+
+def _is_ratio(gold: str, answer: str, question: str) -> bool:
+    """Whether `3:10` is a ratio, and not ten past three."""
+    return bool(_ASKS_FOR_RATIO.search(question) or re.search(r"/|\\[dt]?frac", gold + answer))
+
+
+def _same_time(first: Form, second: Form) -> bool:
+    """`2:30` may be `2:30 pm`, and `5` may be `5:00`."""
+    one, other = (form.clock or _hour(form) for form in (first, second))
+    if not one or not other or one.rest != other.rest:
         return False
-    return checker.equal(wanted.expression or bare(gold), given.expression or bare(answer))
+    return (one.hour - other.hour) % (24 if one.is_certain and other.is_certain else 12) == 0
+
+
+def _hour(form: Form) -> Clock | None:
+    is_hour = form.number and form.number.value in range(25)
+    return _clock(f"{form.number.value}:00") if is_hour and form.number else None
+
+
+def _is_equation(expression: str, question: str) -> bool:
+    """`2x - 5y + 7 = 0` is a line and not zero, unless the question asks for its left side."""
+    left = expression.partition("=")[0]
+    terms_only = re.sub(r"_\{?\w+\}?|(?<=[a-zA-Z])\([^()]*\)", "", left)
+    is_sum = has_unknowns(left) and re.search(r"\S\s*[-+]", terms_only) and re.search(r"\d", terms_only)
+    left, question = (re.sub(r"\\[a-zA-Z]+|[\W_]", "", in_symbols(text)) for text in (left, question))
+    return bool(is_sum) and expression.count("=") == 1 and left not in question
 
 
 @lru_cache(maxsize=1 << 16)
-def form_of(answer: str) -> Form:
+def _readings(answer: str, is_ratio: bool) -> tuple[Form, ...]:
+    if answer.isascii() and answer.isdigit() and len(answer) < MAX_EXPRESSION_CHARACTERS:
+        return (_number_form(Number(Fraction(int(answer))), ""),)
     if answer.lstrip().startswith(("{", "[")) and '"' in answer and (value := canonical_json(answer)):
-        return Form(value)
+        return (Form(value),)
     text = bare(answer)
+    sides = [side.strip() for side in text.split("\\approx", 3)] if ", " not in text else []
+    sides = [result_of(side) for side in sides if re.search(r"\d|\\pi", side)] if len(sides) > 1 else []
+    return tuple(_form(side, is_ratio) for side in sides or [text or answer.strip()])
+
+
+def _form(text: str, is_ratio: bool) -> Form:
     if letter := _LETTER.fullmatch(text):
         return Form(letter[1].upper(), expression=None if letter[1].isupper() else text)
-    number = plain_number(text)
-    if number is None and _PROSE_WORD.search(text) and not _MATH_SIGN.search(text):
+    if not is_ratio and (clock := _clock(text)):
+        return Form(f"{clock.hour}{clock.rest}", clock=clock)
+    if ":" in text and not re.search(r"[=<>]|\\[{|]|[a-z]{3} ", text):
+        return _ratio(text)
+    value, unit = split_unit(text)
+    if number := plain_number(value) or _spelled_number(text):
+        form = _number_form(number, unit)
+        return form._replace(expression=text) if _DECIMAL_COMMA.fullmatch(text) else form
+    if _PROSE_WORD.search(value) and not _MATH_SIGN.search(value):
         said = words(text)
-        said = said[1:] if len(said) > 1 and said[0] in ("a", "an", "the") else said
-        if len(said) != 1 or not is_number(said[0]) or (number := plain_number(said[0])) is None:
-            return Form(" ".join(said))
-    if number:
-        written = (
-            f"{float(number.value):.15f}" if number.decimal and abs(number.value) < 1e9 else number.value
-        )
-        key = " ".join([f"{number.value}" + "%" * number.percent, *terms(number.unit)])
-        return Form(key, number, f"{written}" + "\\%" * number.percent)
+        return Form(" ".join(said[1:] if len(said) > 1 and said[0] in ("a", "an", "the") else said))
     # Only between two letters or two digits does a space mean anything.
     key = re.sub(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=\D)", "", text)
-    return Form(key or answer.strip(), expression=text or None)
+    return Form(key, expression=value or None, unit=unit)
+
+
+def _spelled_number(text: str) -> Number | None:
+    digits = in_symbols(in_digits(text)).strip() if text[:1].isalpha() and len(text) < 100 else ""
+    return plain_number(digits)
+
+
+def _number_form(number: Number, unit: str) -> Form:
+    value, percent = number.value, "\\%" * number.percent
+    is_rounded = number.decimal and 1e-4 < abs(value) < 1e9
+    written = f"{float(value):.15f}" if is_rounded else f"{value}"
+    known = read_unit(unit)
+    key = [f"{value * known.size}", *known.kind] if known else [f"{value}{percent[1:]}", *terms(unit)]
+    return Form(" ".join(key), number, written + percent, unit)
+
+
+def _clock(text: str) -> Clock | None:
+    match = _CLOCK.fullmatch(text)
+    if not match or not (match[2] or match[3]):
+        return None
+    hour, half = int(match[1]), (match[3] or "").lower()
+    hour = hour % 12 + 12 * (half == "p") if half else hour
+    return Clock(hour, match[2] or ":00", bool(half) or not 0 < hour <= 12)
+
+
+def _ratio(text: str) -> Form:
+    """Of two parts it is a fraction. Of more, math-verify would divide them all in turn."""
+    parts = [part.strip() for part in text.split(":")]
+    values = [number.value for number in map(plain_number, parts) if number]
+    if len(values) == len(parts) and all(values):
+        if len(parts) == 2:
+            return _number_form(Number(values[0] / values[1]), "")
+        return Form(":".join(str(value / values[0]) for value in values))
+    key = ":".join(parts).replace(" ", "")
+    if len(values) == len(parts) or not all(parts):
+        return Form(key)
+    shares = ", ".join(f"\\frac{{{part}}}{{{parts[-1]}}}" for part in parts)
+    return Form(key, expression=text if len(parts) == 2 else f"({shares})")

@@ -2,16 +2,19 @@
 
 from functools import cache
 
-from calib.grading.markers import _last_box, final_text
+from calib.grading.boxes import boxes_from_last
 from calib.grading.protocol import GraderOptions, Method, make_method
+from calib.grading.reply import final_text
+from calib.grading.stated import without_confidence
 
 ENDED_EARLY = ("low_confidence", "aborted")
 
 
 def extract_answer(response: str, grader: str, truncated: bool = False, question: str = "") -> str | None:
     """The answer in the form that `grader` compares, or None."""
-    text = final_text(response)
-    return _method(grader).extract(text, truncated, question) if text else None
+    method, text = _method(grader), final_text(response, question)
+    text = text if method.reads_confidence else without_confidence(text)
+    return method.extract(text, truncated, question) if text else None
 
 
 def trace_answer(
@@ -26,8 +29,8 @@ def trace_answer(
 
 
 def last_box(text: str) -> str | None:
-    """The last complete `\\boxed{...}` anywhere, thinking included, as written: the CDG paper's rule."""
-    return _last_box(text)[0]
+    """The last `\\boxed{...}` anywhere, thinking included, as written: the CDG paper's rule."""
+    return next((box.content or None for box in boxes_from_last(text)), None)
 
 
 @cache

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from calib.engines.protocol import Engine
 from calib.errors import InputError
+from calib.grading.boxes import is_blank
 from calib.grading.checker import TIMEOUT_SECONDS
 from calib.grading.extraction import ENDED_EARLY, trace_answer
 from calib.grading.methods.judge import case_key
@@ -18,7 +19,6 @@ from calib.grading.registry import GRADERS, find_grader
 from calib.traces.schema import NOT_GENERATED, Status, with_columns
 
 GRADED_COLUMNS = (*Case._fields, "grader")
-Row = Case
 
 
 class Grader:
@@ -50,7 +50,7 @@ class Grader:
         gradable = {
             index: case._replace(answer=answer)
             for index, (case, answer) in enumerate(zip(cases, answers, strict=True))
-            if answer and case.status not in NOT_GENERATED and self._method.has_gold(case.golds)
+            if answer and _is_written(case) and self._method.has_gold(case.golds)
         }
         verdicts = dict(zip(gradable, self._method.decide(list(gradable.values())), strict=True))
         outcomes = [self._outcome(case, verdicts.get(index)) for index, case in enumerate(cases)]
@@ -65,24 +65,31 @@ class Grader:
         self._method.close()
 
     def _answer(self, case: Case) -> str | None:
-        if case.status in NOT_GENERATED:
+        if not _is_written(case):
             return case.answer
         if case.response is not None:
             question = case.question or ""
             return trace_answer(case.response, self.name, case.finish_reason, question, self.exact_answers)
-        answered = case.answer and not case.answer.isspace() and case.finish_reason not in ENDED_EARLY
+        answered = case.answer and not is_blank(case.answer) and case.finish_reason not in ENDED_EARLY
         return case.answer if answered else None
 
     def _outcome(self, case: Case, verdict: Verdict | None) -> tuple[bool | None, str]:
-        if case.status and case.status in NOT_GENERATED:
+        if case.status and not _is_written(case):
             return case.correct, case.status
         if case.finish_reason == "aborted":
-            return None, "aborted"
-        if verdict is None:
-            return (False, Status.NO_ANSWER) if self._method.has_gold(case.golds) else (None, Status.NO_GOLD)
+            return None, Status.ABORTED
         if isinstance(verdict, Status):
             return None, verdict
-        return verdict, Status.NO_CONFIDENCE if case.status == Status.NO_CONFIDENCE else Status.OK
+        outcome: tuple[bool | None, str] = verdict, Status.OK
+        if verdict is None:
+            outcome = (
+                (False, Status.NO_ANSWER) if self._method.has_gold(case.golds) else (None, Status.NO_GOLD)
+            )
+        # These say why the confidence is missing, which grading does not mend.
+        stays = case.status == Status.PROMPT_TOO_LONG or (
+            case.status == Status.NO_CONFIDENCE and verdict is not None
+        )
+        return (outcome[0], case.status) if stays and case.status else outcome
 
 
 class MixedGrader:
@@ -134,3 +141,8 @@ def check_gold(table: pa.Table, grader: str, source: str) -> None:
     method = make_method(GraderOptions(grader))
     if "gold" in table.column_names:
         method.check_gold(table, source)
+
+
+def _is_written(case: Case) -> bool:
+    """A prompt may be too long only for the question about its confidence, once the response exists."""
+    return case.status not in NOT_GENERATED or (case.status == Status.PROMPT_TOO_LONG and bool(case.response))

@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from calib.grading.boxes import is_blank
 from calib.grading.checker import TIMEOUT_SECONDS, shared_checker
 from calib.grading.equivalence import MAX_EXPRESSION_CHARACTERS, Form, form_of
 from calib.grading.methods.short import matches_short
 from calib.grading.terms import Terms, position, terms
+from calib.grading.units import conversion
 from calib.traces.schema import Status
 
-_EMPTY = re.compile(r"(?:[\s${}]|\\(?:boxed|fbox|text|mathrm|q?quad|[()\[\],;! ]))*+")
 _SENTENCE = re.compile(r"\s(?:is|are|was|were)\s|\w's (?:[A-Z]|\d)\w*\.$|\s[a-z]{3,}\s.*\.$")
 _HEDGED = re.compile(r"\b(?:not|never|or)\b|n't")
 _NAMING = re.compile(r"(?:It|That|This|The(?: [a-z]+)+) (?:is|are|was|were) ([A-Z\d]\S*(?: [A-Z\d]\S*)*)")
@@ -19,7 +20,7 @@ _NAMING = re.compile(r"(?:It|That|This|The(?: [a-z]+)+) (?:is|are|was|were) ([A-
 
 def is_answer(text: str | None) -> bool:
     """Not blank, nor an empty box."""
-    return text is not None and not _EMPTY.fullmatch(text)
+    return text is not None and not is_blank(text)
 
 
 @dataclass(eq=False)
@@ -68,10 +69,10 @@ class AnswerGroups:
             self._groups.append(group)
             if is_sentence:
                 self._sentences.append(group)
-            elif form.expression and not form.number:
+            elif form.is_formula:
                 self._formulas.append(group)
+        group.unit = group.unit or form.unit
         if form.number:
-            group.unit = group.unit or form.number.unit
             same_value = self._by_value.setdefault((form.number.value, form.number.percent), [])
             if group not in same_value:
                 same_value.append(group)
@@ -82,12 +83,14 @@ class AnswerGroups:
         if not form.number:
             return None
         groups = self._by_value.get((form.number.value, form.number.percent), [])
-        return groups[0] if len(groups) == 1 and not (form.number.unit and groups[0].unit) else None
+        return groups[0] if len(groups) == 1 and not (form.unit and groups[0].unit) else None
 
     def _for_formula(self, form: Form) -> _Group | None:
         """Comparing values first spares nearly all of the pairwise checks. One that fails stands alone."""
-        others = self._formulas if form.number else self._groups
-        others = [group for group in others if group.form.expression and not group.unit]
+        others = self._groups if form.is_formula else self._formulas
+        others = [
+            group for group in others if group.form.expression and conversion(group.unit, form.unit) == 1
+        ]
         if not form.expression or not others or isinstance(value := _value(form), Status):
             return None
         checker = shared_checker(TIMEOUT_SECONDS)
@@ -142,7 +145,7 @@ def _within(phrase: str, other: str) -> bool:
 
 
 def _value(form: Form) -> float | Status | None:
-    if form.number:
+    if form.number and not form.is_formula:
         return float(form.number.value) if abs(form.number.value) < 1e300 else None
     expression = form.expression or ""
     if len(expression) > MAX_EXPRESSION_CHARACTERS:

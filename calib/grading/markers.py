@@ -1,69 +1,96 @@
-"""Where a response marks its answer."""
+"""Where a response marks its answer: with a box, a label or a phrase such as "the answer is"."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from calib.grading.stated import without_confidence
-from calib.grading.thinking import after_thinking
+from calib.grading.boxes import RETRACTION, final_box
+from calib.grading.languages import ANSWER, ANSWER_WORDS, FINAL, IS
 
-TAIL_CHARACTERS = 4000  # how far from the end an answer without a box is looked for
+END_CHARACTERS = 4000  # of a long text, only this much of each end is read
 
-_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${}]+))")
-_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-_REST = r"[*_\s]{0,20}+(?P<rest>\\\[[^\]]{0,500}\\\]|\$\$[^$]{1,500}\$\$|[^\n]+)"
-_LABELLED = re.compile(
-    r"(?:(?i:final answer)[*_]{0,2}(?: ?:| is\b:?|(?=\n))|(?:^[*_# ]{0,6}(?i:answer)|\bAnswer)[*_]{0,2} ?:"
-    rf"|^####(?= *\S+ *$)){_REST}",
+SENTENCE_END = re.compile(
+    r"(?<=[^\sA-Z][.!?])(?<!\b[SMDJ][tr]\.)(?<!Mrs\.)\s+(?=[A-ZÀ-Þ\u0410-\u042f])|(?<=。)(?=.)"
+)
+
+_COLON = r"[*_]{0,2}(?: ?[:\uff1a】]| [-\u2013\u2014](?= ))"
+_ASIDE = r"(?: \([^()\n]{1,30}\))?"  # "the answer (yes or no) is"
+_LABEL = re.compile(
+    rf"(?i:final answers?){_ASIDE}(?:{_COLON}|[*_]{{0,2}}(?: (?:is|are)\b:?|(?=\n)))"
+    rf"|(?:^[*_# ]{{0,6}}|(?![a-z])|(?<=(?i:correct) ))(?i:{ANSWER}(?: {FINAL})?){_ASIDE}{_COLON}"
+    rf"|^[*_# ]{{0,6}}(?:Best guess|Guess){_COLON}|^####(?= *\S+ *$)",
     re.MULTILINE,
 )
-_REPLY = re.compile(rf"^A:(?!.*\nB:){_REST}", re.MULTILINE | re.DOTALL)  # as in "Q: ... A: ...", not a list
-_MARKED_UP = re.compile(
-    r'"(?:final[ _])?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,}]+))|<answer>([^<]*)</answer>', re.I
+_PHRASE = re.compile(
+    rf"(?<!your )(?<!wrong )(?<!incorrect )(?:{ANSWER}|correct (?:option|choice)s?)(?: {FINAL})?{_ASIDE}"
+    rf"(?: to (?:the|this|your) (?:question|problem))?(?: ?{IS}[:\uff1a]?|{_COLON})",
+    re.IGNORECASE,
 )
-_IN_PASSING = re.compile(rf"\b(?:the|my) (?:correct |best |right )?answer is\b:?{_REST}", re.I)
-SENTENCE_END = re.compile(r"(?<=[^\sA-Z][.!?])(?<!\b[SMDJ][tr]\.)(?<!Mrs\.)\s+(?=[A-Z])")
+_REPLY = re.compile(r"^A:(?![\s\S]{0,1000}\nB:)", re.MULTILINE)  # as in "Q: ... A: ...", not a list
+_MARKED_UP = re.compile(
+    r'"(?:final[ _])?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*+)"|(\[[^\[\]]*+\]|[^\s,}]+))'
+    r"|<(?:final_)?answer>((?:(?!</?(?:final_)?answer>).)*+)</|<\|begin_of_box\|>([^|]*+)\|",
+    re.IGNORECASE | re.DOTALL,
+)
+_SIGNS = [*ANSWER_WORDS, "guess", "####", "correct option", "correct choice", "_of_box"]
+_LETTER = re.compile(r"[^\W\d]|####")
+_ITEM = r"\n *(?:[-*•]|\(?[A-Z][.)]) [^\n]+"
+_REST = re.compile(
+    rf"[*_ ]{{0,4}}\n?(?P<list>(?:{_ITEM}){{2,26}})|(?:\s|[*_](?![.\s]*\Z)){{0,20}}+"
+    r"(\\\[[\s\S]{0,1000}?\\\]|\$\$[^$]{1,1000}\$\$|```\w*\n[^`]{1,4000}```|[^\n]{1,4000})"
+)
 
 
-def marked_answers(text: str, truncated: bool) -> Iterator[str]:
-    boxed, box_end = _last_box(text)
-    weaker = [] if boxed else [_IN_PASSING, _REPLY]
-    stated = _stated(text[max(box_end, len(text) - TAIL_CHARACTERS) :], truncated, weaker)
-    yield from filter(None, (stated, boxed))
+class Marked(NamedTuple):
+    text: str  # blank for a last box that is empty or broken: what came before it no longer counts
+    is_boxed: bool = False
 
 
-def final_text(response: str) -> str:
-    """What the response says to the user, without thinking or a stated confidence."""
-    return without_confidence(after_thinking(response) or "")
+def marked_answers(text: str, truncated: bool, replies: bool = True) -> Iterator[Marked]:
+    """The best claim to be the final answer comes first. `replies` counts a line that starts `A:`."""
+    box = final_box(text, truncated)
+    after = both_ends(text[box.end :] if box else text)
+    statements = []
+    if not box or _LETTER.search(after):
+        # A passing phrase outranks a box or a label only once they have been taken back.
+        taken_back = deque(RETRACTION.finditer(after), maxlen=1)
+        corrected = after[taken_back[0].end() :] if taken_back else ""
+        statements = _statements(corrected, truncated, _PHRASE) or _statements(after, truncated)
+    yield from statements[:1]
+    if box and box.content:
+        yield Marked(box.content, is_boxed=True)
+        after = both_ends(text)
+    yield from _statements(after, truncated, _PHRASE)
+    if replies and (reply := _after_last(_REPLY, after, truncated)):
+        yield Marked(reply)
+    if box and not box.content:
+        yield Marked("", is_boxed=True)
 
 
-def _last_box(text: str) -> tuple[str | None, int]:
-    """The content of the last box that is closed and not empty, and where it ends."""
-    limit = len(text)
-    for box in reversed(list(_BOX.finditer(text))):
-        if box[1]:
-            return box[1].rstrip("."), box.end()
-        depth = 1
-        for brace in _BRACE.finditer(text, box.end(), limit):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                if content := text[box.end() : brace.start()].strip():
-                    return content, brace.end()
-                break
-        limit = box.start()
-    return None, 0
+def both_ends(text: str) -> str:
+    is_long = len(text) > 2 * END_CHARACTERS
+    return f"{text[:END_CHARACTERS]}\n{text[-END_CHARACTERS:]}" if is_long else text
 
 
-def _stated(text: str, truncated: bool, weaker: list[re.Pattern[str]]) -> str | None:
-    """What follows the last `Final answer:` or its like; else what follows a `weaker` sign."""
-    if "nswer" not in text and "NSWER" not in text and "A:" not in text and "####" not in text:
-        return None
-    if marked := _MARKED_UP.findall(text):
-        return "".join(marked[-1]).replace("\\\\", "\\").replace('\\"', '"')
-    for pattern in (_LABELLED, *weaker):
-        for match in reversed(list(pattern.finditer(text))):
-            rest = match["rest"].strip("*_ \r")
-            # The limit may have cut "123" to "12".
-            cut = truncated and match.end() == len(text) and not SENTENCE_END.search(rest)
-            if rest and not cut and not rest.endswith("?"):
-                return SENTENCE_END.split(rest)[0] if pattern is _IN_PASSING else rest
-    return None
+def _statements(text: str, truncated: bool, *weaker: re.Pattern[str]) -> list[Marked]:
+    """What follows the last sign of each kind, the strongest kind first."""
+    if not any(map(text.lower().__contains__, _SIGNS)):  # much quicker than the patterns
+        return []
+    marked_up = ["".join(groups) for groups in _MARKED_UP.findall(text)[-1:]]
+    found = [said.replace("\\\\", "\\").replace('\\"', '"').removesuffix("<").strip() for said in marked_up]
+    found += [_after_last(sign, text, truncated) for sign in (_LABEL, *weaker)]
+    return [Marked(said) for said in found if said]
+
+
+def _after_last(sign: re.Pattern[str], text: str, truncated: bool) -> str:
+    for match in reversed(deque(sign.finditer(text), maxlen=10)):
+        if not (rest := _REST.match(text, match.end())):
+            continue
+        said = re.sub(r"^```\w*\n|```$", "", rest["list"] or rest[2]).strip()
+        said = said.strip("*_ \r") if said.strip("*_.") else said
+        sentences = SENTENCE_END.split(said)
+        cut = truncated and rest.end() == len(text) and len(sentences) == 1  # "123" may have become "12"
+        if not cut and not re.search(r"\w\W*\?$", sentences[0][-20:]):
+            return sentences[0] if sign is _PHRASE and not rest["list"] else said
+    return ""

@@ -1,92 +1,154 @@
-"""Mathematical answers without their decoration, and plain numbers as exact fractions."""
+"""The many ways to type mathematics, brought to one."""
 
 import re
-from fractions import Fraction
-from typing import Any, NamedTuple
+import unicodedata
+from typing import Any
 
-_TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it)|boldsymbol)\s*"
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
-_REWRITES: list[tuple[re.Pattern[str], Any]] = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\u2212", "-"),
-        (
-            r"^-?[1-9]\d{0,2}(?:\s\d{3})+(?:[.,]\d+)?$",
-            lambda grouped: "".join(grouped[0].split()).replace(",", "."),
-        ),
-        (r"(?<=\d)(?:\{,\}|,\\!\s*|\\,)(?=\d{3}(?!\d))", ""),
-        (r"\\(?:left|right|displaystyle|q?quad)(?![a-zA-Z])|(?<!\\)\\[!,;: ()\[\]]|~", " "),
-        (r"\\?[$€£¥]|^\*\*|\*\*\.?$", ""),
-        (r"\\[dtc]frac", r"\\frac"),
-        (r"\\frac\s*(\d|\{\d+\})\s*(\d)", r"\\frac{\1}{\2}"),
-        (r"\\frac\s*(\d)\s*\{", r"\\frac{\1}{"),
-        (r"\{\{(\d+)\}\}", r"{\1}"),
-        (r"√(?:(\d+)|[({]([^(){}]+)[)}])", r"\\sqrt{\1\2}"),
-        (r"(?<=\d)²", "^2"),
-        (r"(?<=\d)³", "^3"),
-        (r"\\sqrt\s*(\d)", r"\\sqrt{\1}"),
-        (r"\^\s*(?:\\circ|\{\\circ\})|°", ""),
-        (rf"{_TEXT}\{{\s*(thousand|[mb]illion)\b[a-z ]*\}}", r" \1"),
-        (rf"^\s*{_TEXT}\{{([^{{}}]*)\}}\s*\.?\s*$", r"\1"),
-    ]
-]
-_NUMBER = re.compile(
-    r"(?:[a-zA-Z]\s*=\s*)?(?P<sign>[+-]?)\s*(?:"
-    r"(?:(?P<whole>\d+)\s*)?\\frac\s*\{\s*(?P<top>-?\d+)\s*\}\s*\{\s*(?P<bottom>\d+)\s*\}"
-    r"|(?:(?P<mixed>\d+) +)?(?P<over>\d+)\s*/\s*(?P<under>\d+)"
-    r"|(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
-    r")\s*(?P<percent>\\?%)?"
-    rf"(?P<unit>\s*{_TEXT}\{{[a-zA-Z ./]*\}}(?:\^\{{?[23]\}}?)?|(?: [a-z]{{2,}}){{1,3}})?",
-    re.ASCII,
+from calib.grading.languages import MINUS, PERCENT
+from calib.grading.words import CARDINALS, words
+
+TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it|sf)|boldsymbol|operatorname)\s*"
+
+Rewrites = list[tuple[re.Pattern[str], Any]]
+
+_CHARACTERS = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | str.maketrans(
+    dict.fromkeys("\u2212\u2010\u2011\u2012\u2013", "-")
+    | dict.fromkeys("\u00a0\u2009\u202f", " ")
+    | {"\u2044": "/", "℃": "°C", "℉": "°F", "\u00b5": "μ", "\u2236": ":"}
 )
-# Words after a number that change its value, where a unit would not.
-_NOT_UNITS = re.compile(
-    r"\b(?:hundred|thousand|[mb]illion|trillion|dozen|half|halves|thirds?|quarters?|squared|cubed"
-    r"|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|\w+teen|\w+tie|hundred|thousand|[mb]illion)ths"
-    r"|factorial|pi|e|i|or|and|[ap]\.?m|bce?|xy|ab|sin|cos|tan|log|ln)\b",
-    re.I,
+_SYMBOLS = {
+    "\u00d7": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "≤": "le", "≥": "ge", "≠": "ne",
+    "≈": "approx", "\u222a": "cup", "∩": "cap", "∈": "in", "∞": "infty", "π": "pi", "∅": "emptyset",
+    "\u211d": "mathbb{R}",
+}  # fmt: skip
+_COMMANDS = {ord(symbol): f" \\{name} " for symbol, name in _SYMBOLS.items()}
+_ASIAN_SCALES = {"百": 2, "千": 3, "万": 4, "萬": 4, "만": 4, "百万": 6, "千万": 7, "亿": 8, "億": 8, "억": 8}
+_ASIAN_PART = (
+    rf"(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(sorted(_ASIAN_SCALES, key=len, reverse=True))})(?![米克])"
 )
-_MAX_NUMBER_CHARACTERS = 1000
+_DENOMINATORS = {"half": 2, "halves": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
+_DENOMINATORS |= {"seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10}
+_CARDINAL = "|".join(sorted(CARDINALS, key=len, reverse=True))
+_SCALE = "hundred|thousand|million|billion"
+_SPELLED = (
+    rf"\b(?:(?:{_CARDINAL}|a(?= (?:{_SCALE})))(?:(?:[ -]|(?<=hundred) and |(?<=thousand) and )"
+    rf"(?:{_CARDINAL}|{_SCALE}))*)\b"
+)
 
 
-class Number(NamedTuple):
-    value: Fraction
-    decimal: bool  # written with a point, so perhaps rounded
-    percent: bool
-    unit: str
+def _compiled(*rewrites: tuple[str, Any]) -> Rewrites:
+    return [(re.compile(pattern), replacement) for pattern, replacement in rewrites]
+
+
+def _without_groups(number: re.Match[str]) -> str:
+    return re.sub(r"[ .']", "", number[0]).replace(",", ".")
+
+
+def _asian_number(number: re.Match[str]) -> str:
+    parts = re.findall(_ASIAN_PART, number[0])
+    total = sum(float(digits) * 10 ** _ASIAN_SCALES[scale] for digits, scale in parts)
+    return str(round(total) + int(number["units"] or 0))
+
+
+def _matrix(rows: re.Match[str]) -> str:
+    cells = (row.replace(",", "&") for row in re.findall(r"\[([^\[\]]+)\]", rows[0]))
+    return "\\begin{pmatrix}" + "\\\\".join(cells) + "\\end{pmatrix}"
+
+
+_UNICODE = _compiled(
+    (r"(?![0-9])\d", lambda digit: str(int(digit[0]))),
+    (r"(?<=\d)(?=m[²³])", " "),
+    (r"[⁺⁻]?[⁰¹²³⁴-⁹]+", lambda power: "^{" + unicodedata.normalize("NFKC", power[0]) + "}"),
+    (r"[¼-¾⅐-⅞]", lambda fraction: " " + unicodedata.normalize("NFKC", fraction[0])),
+    (r"(?<=\d)  (?=\d\u2044)|(?<=-) (?=\d\u2044)", lambda space: space[0][1:]),
+    (r"(?:^|(?<=[\s:=(]))—(?=\d)", "-"),
+    (rf"(?:{_ASIAN_PART}){{1,4}}(?P<units>\d{{1,4}})?", _asian_number),
+    (r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})+(?= ?€| [Ee]uro)", _without_groups),
+)
+_NUMBERS = _compiled(
+    (r"(?<=\d) ?(?:\{, ?\}|,\\!\s*|\\,)(?=\d{3}(?!\d))(?<!\b0\{,\})", ""),
+    (r"(?<=\d)\{,\}(?=\d)", "."),
+    (
+        r"(?<![\d.,(\[{])[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,}|(?:'\d{3})+)(?![.,]?\d)",
+        _without_groups,
+    ),
+    (r"(?<=[\w)])\*\*(?=-?[\d(])", "^"),
+    (
+        r"(?<=\d) ?(?:[xX*\u00d7·]|\\times|\\cdot) ?10 ?\^ ?(?:[({] ?([-+]?\d+) ?[)}]|([-+]?\d+))",
+        r"\\times10^{\1\2}",
+    ),
+    (rf"(?i)(?<=[\d$}}]) ?(?:{PERCENT}|percentage(?! point))", "%"),
+    (rf"(?i)(?<![\d%)] )(?<![\d%)])(?:{TEXT}\{{ ?{MINUS} ?\}}|{MINUS}) ?(?=\$?\.?\d)", "-"),
+    (r"(?i)(?<![\d.])(\d+(?:\.\d+)?)(?: degrees?|°[CF]?) below (?:zero|0)\b", r"-\1"),
+    (
+        r"(?i)(?: degrees?|° ?|\^ ?\{?\\circ\}? ?)(?: |\\text\{ ?)?(?:(c)(?:elsius)?|(f)"
+        r"(?:ahrenheit)?)\b(?:\}(?!\}))?",
+        lambda degrees: " °" + (degrees[1] or degrees[2]).upper(),
+    ),
+)
+_WORDS = _compiled(
+    (rf"(?i){_SPELLED}", lambda number: " ".join(words(re.sub(r"(?i)^a ", "one ", number[0])))),
+    (r"(?<=\d) point (\d(?: ?\d)*)", lambda decimals: "." + decimals[1].replace(" ", "")),
+    (
+        rf"(?:(?<=\d) and)? ?\b(\d\d?|a(?= half))[ -]({'|'.join(_DENOMINATORS)})s?\b",
+        lambda part: f" {part[1].replace('a', '1')}/{_DENOMINATORS[part[2]]}",
+    ),
+)
+_BARE = _compiled(
+    (
+        r"^-?[1-9]\d{0,2}(?:\s\d{3})+(?:[.,]\d+)?(?= ?[^\d\s.,]|$)",
+        lambda n: n[0].replace(" ", "").replace(",", "."),
+    ),
+    (r"\\(?:left|right|displaystyle|q?quad|[bB]ig[lr]?)(?![a-zA-Z])|(?<!\\)\\[!,;: ()\[\]]|~", " "),
+    (
+        r"^(-?)\s*(?:\\?([€£¥₹])|\\\$|\$(?=[^$]*$))\s*(-?[\d.,]+)$",
+        lambda m: f"{m[1]}{m[3]} {m[2] or 'dollars'}",
+    ),
+    (r"\\?\$|(?<![\d ])[€£¥₹]|[€£¥₹](?=\d)|^\*\*|\*\*\.?$", ""),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"\\frac\s*(\d|\{\d+\})\s*(\d)", r"\\frac{\1}{\2}"),
+    (r"\\frac\s*(\d)\s*\{", r"\\frac{\1}{"),
+    (r"\{\{(\d+)\}\}", r"{\1}"),
+    (r"√(?:(\d+|[a-z])|[({]([^(){}]+)[)}])", r"\\sqrt{\1\2}"),
+    (r"\\sqrt\s*(\d)", r"\\sqrt{\1}"),
+    (r"\^\s*(-\d+)", r"^{\1}"),
+    (r"(?<![\\a-zA-Z])(?=(?:pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z]))(?!.*[a-z] [a-z]{3})", r"\\"),
+    (r"(?<=[)\]]) ?U ?(?=[(\[])", r" \\cup "),
+    (r"\[\s*\[[^\[\]]+\](?:\s*,\s*\[[^\[\]]+\])+\s*\]", _matrix),
+    (r"\^\s*(?:\\circ|\{\\circ\})|°(?![CF])", ""),
+    (rf"{TEXT}\{{\s*(thousand|[mb]illion|[apAP]\.?[mM]\.?|%)(?![a-z])[a-z ]*\}}", r" \1"),
+    (rf"^\s*{TEXT}\{{([^{{}}]*)\}}\s*\.?\s*$", r"\1"),
+)
+
+
+def in_symbols(text: str) -> str:
+    """Prose or mathematics with ordinary digits and signs: `negative ¾` gives `-3/4`."""
+    if not text.isascii():
+        text = _rewritten(text.translate(_CHARACTERS), _UNICODE).translate(_CHARACTERS)
+    return _rewritten(text, _NUMBERS)
+
+
+def in_digits(text: str) -> str:
+    """`two and a half` gives `2 1/2`."""
+    return _rewritten(text, _WORDS)
 
 
 def bare(answer: str) -> str:
-    """The answer without delimiters, spacing commands, currency and degree signs."""
-    answer = answer.strip().translate(_FULL_WIDTH)
-    for pattern, replacement in _REWRITES:
-        answer = pattern.sub(replacement, answer)
-    return " ".join(answer.split()).rstrip(". ")
+    """The answer as LaTeX without delimiters, spacing commands and degree signs."""
+    text = _rewritten(in_symbols(answer.strip()).translate(_COMMANDS).strip(), _BARE)
+    return " ".join(text.split()).rstrip(". ")
 
 
-def plain_number(text: str) -> Number | None:
-    """The value of a `bare` integer, decimal or fraction, with or without a unit."""
-    match = _NUMBER.fullmatch(text) if len(text) <= _MAX_NUMBER_CHARACTERS else None
-    if match is None or _NOT_UNITS.search(match["unit"] or ""):
-        return None
-    if digits := match["digits"]:
-        value = Fraction(digits.replace(",", ""))
-    elif denominator := int(match["bottom"] or match["under"]):
-        value = int(match["whole"] or match["mixed"] or 0) + Fraction(
-            int(match["top"] or match["over"]), denominator
-        )
-    else:
-        return None
-    value = -value if match["sign"] == "-" else value
-    return Number(
-        value, "." in (digits or ""), bool(match["percent"]), re.sub(_TEXT, "", match["unit"] or "")
-    )
+def without_markup(text: str) -> str:
+    """Words or letters without the LaTeX around them: `\\(\\text{B}\\)` gives `B`."""
+    if "\\" not in text:
+        return re.sub(r"(?<!\S)\$([^\s$]+)\$", r"\1", text)
+    for _ in range(3):  # commands may be nested
+        text = re.sub(rf"(?:{TEXT}|\\boxed)\{{([^{{}}]*)\}}", r"\1", text)
+    return re.sub(r"\\[()\[\]]|(?<!\\)\$", "", re.sub(r"\\(?:[,;: ]|q?quad)", " ", text)).strip()
 
 
-def same_number(first: Number, second: Number) -> bool:
-    """Equal, or a decimal that is right to six places and four digits. 50% is both 50 and 0.5."""
-    readings = [(first.value, second.value)]
-    if first.percent != second.percent:
-        readings.append((first.value / 100**first.percent, second.value / 100**second.percent))
-    tolerance = Fraction(1, 2 * 10**6) if first.decimal or second.decimal else 0
-    return any(abs(a - b) <= min(tolerance, abs(a) / 10**4) for a, b in readings)
+def _rewritten(text: str, rewrites: Rewrites) -> str:
+    for pattern, replacement in rewrites:
+        text = pattern.sub(replacement, text)
+    return text

@@ -42,6 +42,8 @@ def gives_enough(answer: str, gold: str, asked: Terms) -> bool:
         return not all(map(is_number, wanted))  # 2/1 is not 1/2
     if is_number(wanted[0]) and len(wanted) == 2:
         return _same_amount(said, wanted, asked)
+    if " and " in gold and any(set(terms(part)) <= missing for part in gold.split(" and ") if terms(part)):
+        return False  # one of the two things asked for
     share = len(found) / len(new)
     if all(word[0].isupper() or word in FILLERS or word == "&" for word in gold.split()):
         is_list = re.search(r",|&| and ", gold)

@@ -10,12 +10,14 @@ import pyarrow as pa
 from calib.engines.protocol import Engine
 from calib.errors import InputError
 from calib.grading.checker import TIMEOUT_SECONDS
-from calib.grading.markers import final_text, marked_answers
-from calib.grading.notation import bare
+from calib.grading.markers import marked_answers
+from calib.grading.notation import without_markup
 from calib.grading.registry import find_grader
+from calib.grading.reply import final_text
+from calib.grading.stated import without_confidence
 from calib.traces.schema import Status
 
-JUDGE_MAX_TOKENS = 4096  # a verdict is one word; the rest is room for a judge that thinks first
+JUDGE_MAX_TOKENS = 1024  # a verdict is one word; the rest is room for a judge that explains itself
 
 Verdict = bool | Status  # right or wrong, or why that is unknown
 
@@ -23,16 +25,16 @@ Verdict = bool | Status  # right or wrong, or why that is unknown
 class Case(NamedTuple):
     """The columns of a trace that grading reads. A table may lack any of them."""
 
-    question: str | None
-    messages: list[dict[str, str]] | None
-    context: str | None
-    gold: list[str | None] | None
-    incorrect: list[str] | None
-    response: str | None
-    answer: str | None
-    correct: bool | None
-    finish_reason: str | None
-    status: str | None
+    question: str | None = None
+    messages: list[dict[str, str]] | None = None
+    context: str | None = None
+    gold: list[str | None] | None = None
+    incorrect: list[str] | None = None
+    response: str | None = None
+    answer: str | None = None
+    correct: bool | None = None
+    finish_reason: str | None = None
+    status: str | None = None
 
     @property
     def golds(self) -> tuple[str, ...]:
@@ -41,7 +43,11 @@ class Case(NamedTuple):
     @property
     def said(self) -> str:
         """The response as its reader sees it, or else the answer."""
-        return (self.answer or "") if self.response is None else final_text(self.response)
+        return (
+            (self.answer or "")
+            if self.response is None
+            else without_confidence(final_text(self.response, self.question or ""))
+        )
 
 
 def read_cases(table: pa.Table) -> list[Case]:
@@ -62,15 +68,17 @@ class GraderOptions:
 class Method(Protocol):
     """One way to find and mark answers, shared between threads. A subclass needs only `compare`."""
 
+    reads_confidence: bool = False  # whether `extract` is given the text with its stated confidence
+
     def __init__(self, options: GraderOptions) -> None:
         """Starts nothing: a method is also made just to extract answers or check gold."""
 
     def extract(self, text: str, truncated: bool, question: str) -> str | None:
         """The answer in a response's final text: a marked one, else the whole, unless that was cut off."""
         for marked in marked_answers(text, truncated):
-            if not marked:
+            if not marked.text:
                 return None
-            if answer := self.read(bare(marked) if "\\" in marked else marked, question):
+            if answer := self.read(without_markup(marked.text), question):
                 return answer
         return None if truncated else self.read(text, question)
 

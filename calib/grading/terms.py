@@ -31,6 +31,8 @@ _PHRASES = [
         (r"\b(?:WW ?(?:II|2)|(?i:second world war))\b", "World War 2"),
         (r"\b(?:WW ?[I1]|(?i:first world war|world war i))\b", "World War 1"),
         (r"\b(\d\d)(\d\d) ?[-\u2013/] ?(\d\d)\b(?![-/]\d)", r"\1\2 \1\3"),
+        (r"(?<![\w)] )(?<!\w)\u2013(?=\d)|(?<!\d )\b(?i:negative|minus) (?=\d)", "-"),
+        (r"(?<![\d,])(\d+),(\d\d?)(?!,?\d)", r"\1.\2"),
         (r"\bup to\b|\[\d+\]", " "),
         (r"\b(AB|[ABO])\+", r"\1 positive"),
         (r"\b(AB|[ABO])-(?!\w)", r"\1 negative"),

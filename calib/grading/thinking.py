@@ -2,10 +2,27 @@
 
 import re
 
-# The last two of each are gpt-oss's channels, with and without their special tokens.
-_CLOSINGS = ("</think>", "</thinking>", "[/THINK]", "<|channel|>final<|message|>", "assistantfinal")
-_OPENINGS = ("<think>", "<thinking>", "[THINK]", "<|channel|>analysis")
-_BARE_ANALYSIS = re.compile(r"analysis[A-Z]")
+_NAME = (
+    r"(?:(?!no_)(?:[a-z]{1,12}[:_])?(?:think|thinking|thoughts?|reasoning)"
+    r"|reason|analysis|reflection|scratchpad)"
+)
+# Each way to open and to close a block of thinking.
+_MARKS = (
+    (rf"<\|?{_NAME}\|?>", rf"<(?:/|\|/|/\|){_NAME}\|?>"),
+    (r"\[THINK(?:ING)?\]", r"\[/(?:THINK|THINKING|REASONING)\]"),
+    ("◁think▷", "◁/think▷"),
+    (
+        r"<\|(?:begin_of_thought|start_thinking|inner_prefix)\|>",
+        r"<\|(?:end_of_thought|end_thinking|inner_suffix)\|>",
+    ),
+    (r"<\|channel>thought", r"<channel\|>"),
+    (r"<\|channel\|>(?:analysis|commentary)", r"<\|channel\|>final.{0,40}?<\|message\|>"),
+)
+_OPENING, _CLOSING = (re.compile("|".join(marks), re.IGNORECASE) for marks in zip(*_MARKS, strict=True))
+# gpt-oss's channels, from a server that drops special tokens.
+_BARE_FINAL = "assistantfinal"
+_BARE_OPENING = re.compile(r"(?:analysis|commentary)(?:[A-Z\d]| to=)")
+_TAG = re.compile(r"<[/|]?[a-zA-Z]{2}")  # a quick test, since most responses have none
 
 
 def after_thinking(response: str) -> str | None:
@@ -13,9 +30,20 @@ def after_thinking(response: str) -> str | None:
 
     A closing mark counts without an opening one, which many chat templates put in the prompt.
     """
-    text = response
-    for closing in _CLOSINGS:
-        text = text.rpartition(closing)[2]
-    if _BARE_ANALYSIS.match(text) or any(opening in text for opening in _OPENINGS):
-        return None
-    return text.strip()
+    text = response.rpartition(_BARE_FINAL)[2]
+    if (">" in text and _TAG.search(text)) or "[THINK" in text or "[/" in text or "▷" in text:
+        text = _CLOSING.split(text)[-1]
+        if _OPENING.search(text):
+            return None
+    return None if _BARE_OPENING.match(text) else text.strip()
+
+
+def outside_thinking(response: str) -> str:
+    """As `after_thinking`, with what came before the thinking: a reply may give its reasons last."""
+    after = after_thinking(response)
+    if after is None or len(after) == len(response.strip()):
+        return after or ""
+    opening = _OPENING.search(response)
+    before = response[: opening.start()] if opening else ""
+    is_reply = not (_CLOSING.search(before) or _BARE_FINAL in before or before.startswith("<|"))
+    return f"{before}\n{after}".strip() if is_reply else after

@@ -1,110 +1,217 @@
-"""The value that a mathematical sentence gives."""
+"""Which of the formulas in a sentence is the answer."""
 
 import re
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
-from calib.grading.markers import SENTENCE_END, TAIL_CHARACTERS
-from calib.grading.notation import bare, plain_number
-from calib.grading.words import CARDINALS, is_number, words
+from calib.grading.formulas import Formula, find_formulas, result_of, sentences
+from calib.grading.languages import AND, IS, OR
+from calib.grading.markers import END_CHARACTERS
+from calib.grading.notation import bare, in_digits, in_symbols
+from calib.grading.numbers import plain_number, split_unit
+from calib.grading.units import conversion, read_unit
+from calib.grading.words import CARDINALS
 
-_MATH_SPAN = re.compile(
-    r"\$\$([^$]+)\$\$|\$(?!\s)([^$]+)(?<!\s)\$(?!\d)|\\\((.{1,500}?)\\\)|\\\[(.{1,500}?)\\\]", re.S
+_ABOUT = r"(?:about|approximately|approx\.?|roughly|around|nearly|[~≈])"
+_FILLER = (
+    rf"(?:[\W_]|{_ABOUT}|exactly|equal to|therefore|thus|just|simply|indeed|clearly|then|only|both|that)*"
 )
-_SYMBOL = r"(?:\\pi\b|π|(?:√|\\sqrt)\d+|(?:√|\\?sqrt)[({][^(){}]{1,30}[)}])"
-_TWO_UNITS = (
-    r"\d+ (?:year|hour|hr|minute|foot|feet|ft|pound|lb)s?,? (?:and )?"
-    r"\d+ (?:month|minute|min|second|inch|ounce|oz)(?:e?s)?\b"
+
+# What the words before a formula say of it.
+_LISTED = re.compile(rf"[\s,;]*+(?:(?:{AND}|{OR})(?: at\b)?)?[\s,]*+{_ABOUT}?\s*")
+_RESULT = re.compile(
+    rf"(?:[=:]|{IS}|\b(?:was|were|be|equals?|gives?|gets?|or|total of|i\.e|round\w*(?: \w+)? to)\b){_FILLER}$"
 )
-_NUMBER = re.compile(
-    rf"(?<![\w.^{{])(?:(?<![)}}] )(?<!\d )-)?\$?(?:{_TWO_UNITS}|{_SYMBOL}(?:/\d+)?"
-    r"|\\[dt]?frac\{\d+\}\{\d+\}|(?:\d+ )?\d+/\d+"
-    r"|(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:\\?%| (?:thousand|[mb]illion)\b)?)"
-    rf"(?:(?: ?[+*-] ?\d*| )?(?:{_SYMBOL}|pi\b)(?:/\d+)?|\^-?\d+|\^\{{-?\d+\}}|[²³])*"
+_DENIED = re.compile(rf"(?:\bnot|n't|\brather than|\binstead of)(?: be| equal)? {_FILLER}$", re.IGNORECASE)
+_NEW_CLAUSE = re.compile(
+    r";|\b(?:so|thus|therefore|hence|then|and|but|leaving|giving|meaning)\b", re.IGNORECASE
 )
+_CONDITION = re.compile(
+    r"^\W*(?:in|for|over|during|with|at|on)\b(?! total| all| the end)[^,]*$", re.IGNORECASE
+)  # "In 4 weeks, ..."
+_REASON = re.compile(
+    r"\b(?:because|since|after|when|if|where|given|(?:attained|occurs|achieved) at|for all)\b[^,]*$", re.I
+)
+_SUPPOSITION = re.compile(r"\b(?:if|when|for|with|since) $", re.IGNORECASE)
+# And the words after it.
+_CLAUSE_GOES_ON = re.compile(rf" (?!{AND}|{OR}|are|respectively)[a-z]")
+_PRECISION = re.compile(r" ?(?:decimal|significant|sig\b|[ds]\.?[pf]\b)")
+_NAME = re.compile(
+    r"(?:\\?[a-zA-Z]+|\\angle \w+|\\overline\{\w+\})(?:_\{?\w+\}?)?(?:\([^()]*\))?(?<!\\pi)(?<!infty)"
+)
+
+_REMARK = re.compile(
+    r"(?<=[\w%$*}]) \((?=[^()]*[a-z]{3}|[\d.$]+ ?[-+*x=\u00d7÷] ?[\d$])(?:[^()]|\([^()]*\))*\)"
+)
+_ASIDE = re.compile(r"\W*(?:check|note|verif|to (?:check|verify)|let me know)|.*\?\W*$", re.IGNORECASE)
 _BOLD = re.compile(r"(?<!\S)\*\*([^*=\s][^*=]{0,29})(?:\*\*|$)")
-_REMARK = re.compile(r"(?<=[\w%$*}]) \(((?:[^()]|\([^()]*\))*)\)[*. ]*$")
-_ARITHMETIC = re.compile(r"[\d.$]+(?: ?[-+*/=x\u00d7÷] ?[\d.$]+)+")
-_SETTING = re.compile(r"(?:in|after|for|over|during|with|at|on|if|when)\b", re.I)  # "In 4 weeks, ..."
-_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)(?:[a-zA-Z]{3}|(?:is|so|of|to|or)\b)")
+_CARDINAL = "|".join(CARDINALS)
+_NO_NUMBER = re.compile(
+    rf"\b(?:(?:no|any|which|each|every|only the) one|one (?:of|can|must|might|may|way|another)"
+    r"|(?:the|this|that|these|those|all|in|of|for|into|between|among|across|over|on) "
+    rf"(?:{_CARDINAL}))\b(?!-| hundred)",
+    re.IGNORECASE,
+)
+_COUNTING = re.compile(r"factorial|\bways\b|arrang|permutation|\border", re.IGNORECASE)
 
 
-def _statement(text: str) -> str:
-    """The first sentence, without a closing remark such as `(since ...)` or `(9 x 2)`."""
-    text = SENTENCE_END.split(text.strip()[:TAIL_CHARACTERS], maxsplit=1)[0].rstrip(". ")
-    remark = None if re.fullmatch(r"\d+ \(\d+/\d+\)", text) else _REMARK.search(text)  # 2 (3/4) may be 2.75
-    if remark and (_PROSE.search(remark[1]) or _ARITHMETIC.fullmatch(remark[1])):
-        return text[: remark.start()] if _NUMBER.search(text, 0, remark.start()) else text
-    return text
+class Value(NamedTuple):
+    text: str
+    before: str  # the words since the last value
+    is_result: bool
+    is_minor: bool  # a condition, a reason or a name
+    is_given: bool  # by the question
+    is_bold: bool
 
 
-def is_value(stated: str) -> bool:
-    """A value with at most its unit, not a sentence."""
-    text = bare(_statement(stated).replace("**", ""))
-    return bool(plain_number(text) or (_NUMBER.search(text) and not _PROSE.search(text)))
+def stated_value(statement: str, question: str) -> str | None:
+    """The mathematics in a marked answer: `$18 a day.` gives `18`."""
+    if statement.isascii() and statement.isdigit():
+        return statement
+    if re.match(r"[-*•] .*\n", statement):
+        statement = re.sub(r"\n *[-*•] ", ", ", statement[2:])
+    values = _values(_first_sentence(statement), question, spelled=True)
+    if not values:
+        return None
+    is_subject = len(values) > 1 and re.fullmatch(rf"\s*(?:{IS}|equals|=){_FILLER}", values[1].before)
+    if re.fullmatch(_FILLER, values[0].before) and not is_subject:
+        return values[0].text
+    return min(values, key=lambda v: (not v.is_bold, v.is_minor, v.is_given, not _concludes(v))).text
 
 
-def stated_value(text: str, question: str) -> str | None:
-    """The mathematics in a stated answer: `$18 a day.` gives `18`."""
-    text = _statement(text)
-    bold = _numbers(" ".join(_BOLD.findall(text)), spelled=False)
-    text = text.replace("**", "").rstrip(". ")
-    if spans := _spans(text):
-        return (
-            ", ".join(spans)
-            if not _PROSE.search(re.sub(r"\band\b", "", _MATH_SPAN.sub("", text)))
-            else _likeliest(spans, text, question)
-        )
-    if not _PROSE.search(re.sub(r"\\text\{[^{}]*\}", "", text)):
-        return _result(text) or None
-    if re.search(r"\d or \$?-?\d", text):
-        return text
-    result = text.rpartition("=")[2]
-    numbers = bold or _numbers(result)
-    return _likeliest(numbers, "" if bold else result, question) if numbers else text
-
-
-def _likeliest(values: list[str], sentence: str, question: str) -> str:
-    """The first value that neither comes from the question nor sets the scene."""
-    if _SETTING.match(sentence):
-        values = [*values[1:], values[0]]
-    return min(values, key=_numbers(question, spelled=False).__contains__)
+def is_value(statement: str) -> bool:
+    """Whether a marked answer is mathematics with at most its unit, and not a sentence."""
+    values = _values(_first_sentence(statement), "", spelled=False)
+    return len(values) == 1 and re.fullmatch(_FILLER, values[0].before) is not None
 
 
 def concluding_value(text: str, question: str) -> str | None:
-    """The result in the last sentence that has one. Numbers that the question gave come second."""
-    given = set(_NUMBER.findall(question.replace("$", "")))
-    lines = re.sub(r"<<[^<>]*>>", "", text[-TAIL_CHARACTERS:]).splitlines()
-    for sentence in reversed([part for line in lines for part in SENTENCE_END.split(line)]):
+    """The result in the last sentence that has one."""
+    said = list(sentences(re.sub(r"<<[^<>]*>>", "", text[-END_CHARACTERS:])))
+    fallback = None
+    for sentence in reversed(said):
         sentence = re.sub(r"^\W*(?:Step \d+[:.]|\d+[.)] )", "", sentence)
-        if bold := _NUMBER.findall(" ".join(re.findall(r"\*\*([^*=]{1,30})\*\*", sentence))):
-            return bold[-1].replace("$", "")
-        sentence = sentence.replace("**", "").strip()
-        spans = _spans(sentence)
-        if not _PROSE.search(sentence) and not spans and re.search(r"\d|\\[a-z]", sentence):
-            return _result(sentence.rstrip(". ")) or None
-        after_spans = _MATH_SPAN.split(sentence)[-1]
-        if spans and not _NUMBER.search(after_spans):
-            return spans[-1]
-        if "=" in sentence and (results := _numbers(sentence.rpartition("=")[2])):
-            return results[0]
-        if numbers := _numbers(sentence, spelled=len(text) < 200):
-            return ([number for number in numbers if number not in given] or numbers)[-1]
-    return None
+        spelled = len(text) < 200 or bool(_NEW_CLAUSE.match(sentence))
+        if not (values := _values(sentence, question, spelled)):
+            continue
+        clause, ranked = 0, []
+        for position, value in enumerate(values):
+            clause += bool(_NEW_CLAUSE.search(value.before))
+            ranked.append(
+                (value.is_bold, not value.is_minor, not value.is_given, clause, value.is_result, position)
+            )
+        best = values[max(ranked)[-1]]
+        if not _ASIDE.match(sentence) and (best.is_result or not _NAME.fullmatch(best.text)):
+            return best.text
+        fallback = fallback or best.text
+    return fallback
 
 
-def _spans(text: str) -> list[str]:
-    return [span for groups in _MATH_SPAN.findall(text) if (span := _result("".join(groups)))]
+def _first_sentence(text: str) -> str:
+    return next(sentences(text[:END_CHARACTERS].strip()))
 
 
-def _result(expression: str) -> str:
-    """`3 + 4 = 7` gives `7`. An equation in unknowns is kept whole."""
-    left, _, right = expression.rpartition("=")
-    unknowns = re.search(r"[a-zA-Z]", re.sub(r"\\text\{[^{}]*\}|\\[a-zA-Z]+|(?<=\d) ?x ?(?=\d)", "", left))
-    return (expression if unknowns and "=" not in left else right).strip()
+def _concludes(value: Value) -> bool:
+    return value.is_result and not re.search(r"\b(?:which|that) \w+ $", value.before)
 
 
-def _numbers(text: str, spelled: bool = True) -> list[str]:
-    found = [number.replace("$", "") for number in _NUMBER.findall(text)]
-    text = re.sub(r"(?i)\b(?:no|the|this|that|which|any) one\b|\bone (?:of|can|must)\b", "", text)
-    if not found and spelled and CARDINALS.keys() & re.findall(r"[a-z]+", text.lower()):
-        return [word for word in words(text) if is_number(word)]
-    return found
+def _values(sentence: str, question: str, spelled: bool) -> list[Value]:
+    if spelled:
+        sentence = in_digits(_NO_NUMBER.sub("some", sentence))
+    sentence = in_symbols(sentence)
+    bold = {formula.text for part in _BOLD.findall(sentence) for formula in find_formulas(part)}
+    sentence = re.sub(r"\*\*|`", "", sentence)
+    formulas = list(find_formulas(sentence))
+    remarks = [
+        remark.span()
+        for remark in _REMARK.finditer(sentence)
+        if formulas and remark.start() >= formulas[0].end
+    ]
+    formulas = [
+        _with_factorial(formula, sentence, question)
+        for formula in formulas
+        if not _PRECISION.match(sentence, formula.end)
+        and not any(start <= formula.start < end for start, end in remarks)
+    ]
+    values: list[Value] = []
+    end = 0
+    for group in _grouped(formulas, sentence):
+        before, end = sentence[end : group[0].start], group[-1].end
+        if _DENIED.search(before):
+            continue
+        texts = [result_of(formula.text) for formula in group]
+        computed = texts != [formula.text for formula in group] or before.rstrip(" $").endswith("=")
+        is_result = computed or "=" in texts[0] or bool(_RESULT.search(before[-60:]))
+        in_reason = _REASON.search(before) and not re.search(r"\b(?:is|are|was|be|has|have) $", before)
+        is_minor = in_reason or (not values and _CONDITION.match(before) and "," in sentence[end:])
+        values.append(
+            Value(
+                _joined(group, sentence, question),
+                before,
+                is_result,
+                is_minor=bool(is_minor or _NAME.fullmatch(texts[0])),
+                is_given=len(formulas) > 1 and not computed and _given(question).issuperset(texts),
+                is_bold=not bold.isdisjoint(texts),
+            )
+        )
+    return [value for value in values if value.text]
+
+
+def _with_factorial(formula: Formula, sentence: str, question: str) -> Formula:
+    """`61!` is an exclamation, unless the question counts the orders of 61 things."""
+    counts = sentence.startswith("!", formula.end) and _COUNTING.search(question)
+    return (
+        formula._replace(text=f"{formula.text}!") if counts and formula.text in _given(question) else formula
+    )
+
+
+def _grouped(formulas: list[Formula], sentence: str) -> list[list[Formula]]:
+    """Formulas with only a comma, `and` or `or` between them are one answer."""
+    groups = [[formula] for formula in formulas[:1]]
+    for last, formula in pairwise(formulas):
+        between = sentence[last.end : formula.start]
+        is_listed = _LISTED.fullmatch(between) and (between.strip() or formula.text.startswith(("(", "\\")))
+        # "If x = 2, y = 10" and "in 2020, 15 left" are no lists.
+        opens_clause = _SUPPOSITION.search(sentence[: last.start][-10:]) or _CLAUSE_GOES_ON.match(
+            sentence, formula.end
+        )
+        if is_listed and not (between.strip() == "," and len(groups[-1]) == 1 and opens_clause):
+            groups[-1].append(formula)
+        else:
+            groups.append([formula])
+    return groups
+
+
+def _joined(group: list[Formula], sentence: str, question: str) -> str:
+    """A list, or one value said twice: `1/3, or about 0.33` gives `1/3 ≈ 0.33`."""
+    texts = [_with_unit(formula) for formula in group]
+    between = sentence[group[0].end : group[-1].start]
+    if len(group) == 2 and not between.strip() and _restates(texts[0], texts[1].strip("()")):
+        texts, between = [texts[0], texts[1].strip("()")], "or"
+    if not between.strip():
+        return " ".join(texts)
+    if len(group) == 2 and (re.search(_ABOUT, between) or (re.search(OR, between) and _restates(*texts))):
+        asked = {read_unit(word) for word in re.findall(r"(?:many|in) (\w+)", question)} - {None}
+        return " ≈ ".join(sorted(texts, key=lambda text: read_unit(split_unit(text)[1]) not in asked))
+    return (" or " if re.search(OR, between) else ", ").join(result_of(formula.text) for formula in group)
+
+
+def _with_unit(formula: Formula) -> str:
+    text = result_of(formula.text)
+    return f"{text} {formula.unit}" if formula.unit and plain_number(bare(text)) else text
+
+
+def _restates(first: str, second: str) -> bool:
+    (one, unit), (other, other_unit) = (split_unit(bare(text)) for text in (first, second))
+    numbers, size = [plain_number(one), plain_number(other)], conversion(unit, other_unit)
+    if not (numbers[0] and numbers[1] and size):
+        return False
+    a, b = (number.value / 100**number.percent for number in numbers if number)
+    whole = unit == other_unit and a.denominator == b.denominator == 1
+    return abs(a - b * size) <= (0 if whole else abs(a) / 50) or bool(unit) != bool(other_unit)
+
+
+@lru_cache(maxsize=1024)
+def _given(question: str) -> frozenset[str]:
+    return frozenset(formula.text for formula in find_formulas(in_symbols(question[-END_CHARACTERS:])))

@@ -9,33 +9,76 @@ import logging
 import math
 import signal
 import sys
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from math_verify import parse, verify
+from sympy import Eq, Expr, FiniteSet, Interval, MatrixBase, MatrixExpr, Pow, Tuple
+from sympy.core.relational import Relational
+
+TINY = 1e-4
 
 
 @lru_cache(maxsize=4096)
 def parsed(answer: str) -> list[Any]:
-    return parse(f"\\boxed{{{answer}}}", parsing_timeout=None, raise_on_error=True)
+    found = parse(f"\\boxed{{{answer}}}", parsing_timeout=None, raise_on_error=True)
+    return list(map(worked_out, found))
+
+
+def worked_out(reading: Any) -> Any:
+    """math-verify fails on a sum, product or power of matrices, alone or as `v = ...`."""
+    matrix = reading.rhs if isinstance(reading, Eq) and reading.lhs.is_Symbol else reading
+    if isinstance(matrix, Pow) and matrix.base.is_Matrix:
+        return matrix.base.doit() ** matrix.exp
+    return matrix.doit() if isinstance(matrix, MatrixExpr) else reading
 
 
 def equal(gold: str, answer: str) -> bool:
     # Most answers are wrong, and their values show it ten times sooner than simplifying does.
-    if "%" not in gold + answer:
-        wanted, given = value(gold), value(answer)
-        if wanted is not None and given is not None and abs(wanted - given) > 1e-4 * (1 + abs(wanted)):
-            return False
-    return verify(parsed(gold), parsed(answer), timeout_seconds=None, raise_on_error=True)
+    wanted, given = numbers(gold), numbers(answer)
+    if "%" not in gold + answer and is_scalar(gold) and is_scalar(answer) and not close(wanted, given):
+        return False
+    if not verify(parsed(gold), parsed(answer), timeout_seconds=None, raise_on_error=True):
+        return False
+    # math-verify rounds to a fixed number of places, which makes all tiny values equal.
+    tiny = [[number for number in side if 0 < abs(number) < TINY] for side in (wanted, given)]
+    return close(*(sorted(side, key=abs) for side in tiny)) or not (wanted and given)
+
+
+def value(answer: str) -> float | None:
+    """The answer as a real number; None if it is anything else."""
+    number = float(numbers(answer)[0]) if is_scalar(answer) and numbers(answer)[0].is_real else math.nan
+    return number if math.isfinite(number) else None
+
+
+def is_scalar(answer: str) -> bool:
+    return len(numbers(answer)) == 1 and isinstance(parsed(answer)[0], Expr)
 
 
 @lru_cache(maxsize=4096)
-def value(answer: str) -> float | None:
-    try:
-        number = float(parsed(answer)[0].evalf())
-    except (AttributeError, IndexError, TypeError, ValueError, ArithmeticError):
-        return None
-    return number if math.isfinite(number) else None
+def numbers(answer: str) -> list[Any]:
+    """The values of the answer's parts, where they have no unknowns. No float could hold `1/1000!`."""
+    found = []
+    for part in parts(parsed(answer)[0]) if parsed(answer) else ():
+        with suppress(TypeError, ValueError, ArithmeticError, AttributeError):
+            number = part.evalf(strict=True)  # raises for a zero in disguise
+            if number.is_number and number.is_finite:
+                found.append(number)
+    return found
+
+
+def parts(whole: Any) -> list[Any]:
+    if isinstance(whole, MatrixBase | Tuple | FiniteSet):
+        return [part for element in whole for part in parts(element)]
+    if isinstance(whole, Relational | Interval):
+        return [part for side in whole.args[:2] for part in parts(side)]
+    return [whole] if isinstance(whole, Expr) else []
+
+
+def close(first: list[Any], second: list[Any]) -> bool:
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(abs(a - b) <= 1e-4 * abs(a) for a, b in pairs)
 
 
 def serve(seconds: float) -> None:

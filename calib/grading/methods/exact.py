@@ -1,13 +1,19 @@
 """`exact`: the same text, character for character."""
 
-from calib.grading.markers import marked_answers
-from calib.grading.protocol import Method
+from collections.abc import Sequence
+
+from calib.grading.markers import Marked, marked_answers
+from calib.grading.protocol import Case, Method, Verdict
 
 
 class Exact(Method):
     def extract(self, text: str, truncated: bool, question: str) -> str | None:
         """A marked answer keeps its spelling."""
-        return next(marked_answers(text, truncated), None if truncated else text) or None
+        return next(marked_answers(text, truncated), Marked("" if truncated else text)).text or None
 
-    def compare(self, answer: str, golds: tuple[str, ...], question: str) -> bool:
-        return answer.strip() in map(str.strip, golds)
+    def decide(self, cases: Sequence[Case]) -> list[Verdict]:
+        """The whole reply counts too, since a gold answer may itself hold a mark such as `Answer:`."""
+        return [
+            any(gold.strip() in ((case.answer or "").strip(), case.said) for gold in case.golds)
+            for case in cases
+        ]

@@ -17,6 +17,7 @@ import numpy as np
 from calib.errors import InputError
 from calib.grading.protocol import Case, GraderOptions, Method, Verdict
 from calib.grading.registry import names_function
+from calib.grading.reply import final_text
 from calib.traces.schema import Status
 
 PARAMETERS = ("answer", "gold", "golds", "response", "question", "messages", "context")
@@ -37,7 +38,7 @@ class Function(Method):
         return [self._verdict(case) for case in cases]
 
     def _verdict(self, case: Case) -> Verdict:
-        known = case._asdict() | {"golds": list(case.golds), "response": case.said}
+        known = case._asdict() | {"golds": list(case.golds), "response": _reply(case)}
         golds = case.golds if "gold" in self._parameters else case.golds[:1]
         try:
             return any(self._call(known | {"gold": gold}) for gold in golds)
@@ -67,6 +68,10 @@ def function_paths(name: str) -> list[Path]:
         return []
     tops = {module.partition(".")[0]: _top(module, file) for module, file in _sources(name).items()}
     return sorted(path for path in tops.values() if not _is_installed(path))
+
+
+def _reply(case: Case) -> str | None:
+    return case.answer if case.response is None else final_text(case.response, case.question or "")
 
 
 def _load(name: str) -> Callable[..., Any]:

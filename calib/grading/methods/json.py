@@ -19,18 +19,16 @@ _CITATION = re.compile(r"\[\d+\]")
 
 
 class Json(Method):
+    reads_confidence = True  # it may be a field of the answer
+
     def extract(self, text: str, truncated: bool, question: str) -> str | None:
         if truncated and not any(map(canonical_json, list(_bracketed(text))[-1:])):
             return None
-        return self.read(text, question) or canonical_json(next(marked_answers(text, truncated), ""))
+        marked = (canonical_json(mark.text.rstrip(".")) for mark in marked_answers(text, truncated))
+        return self.read(text, question) or next(marked, None)
 
     def read(self, text: str, question: str) -> str | None:
-        """The whole text, else the last fenced value, else the last object or array among the words."""
-        fenced, among_words = _FENCED.findall(text), list(_bracketed(text))
-        if not fenced and among_words and re.match(r'\{\s*"', among_words[-1]):
-            return canonical_json(among_words[-1])  # a broken last object revives no draft
-        among_words.sort(key=lambda found: not _CITATION.fullmatch(found))
-        return next(filter(None, map(canonical_json, [text, *fenced[::-1], *among_words[::-1]])), None)
+        return read_json(text)
 
     def compare(self, answer: str, golds: tuple[str, ...], question: str) -> Verdict:
         wanted = {self.read(gold, question) for gold in golds} - {None}
@@ -38,6 +36,15 @@ class Json(Method):
 
     def check_gold(self, table: pa.Table, source: str) -> None:
         refuse_unread_gold(self, table, source, "JSON")
+
+
+def read_json(text: str) -> str | None:
+    """The whole text, else the last fenced value, else the last object or array among the words."""
+    fenced, among_words = _FENCED.findall(text), list(_bracketed(text))
+    if not fenced and among_words and re.match(r'\{\s*"', among_words[-1]):
+        return canonical_json(among_words[-1])  # a broken last object revives no draft
+    among_words.sort(key=lambda found: not _CITATION.fullmatch(found))
+    return next(filter(None, map(canonical_json, [text, *fenced[::-1], *among_words[::-1]])), None)
 
 
 def canonical_json(text: str) -> str | None:

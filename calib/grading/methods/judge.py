@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from hashlib import blake2b
 from typing import Any
 
-from calib.engines.protocol import Completion, Request, Sampling
-from calib.grading.protocol import Case, GraderOptions, Method, Verdict
+from calib.engines.protocol import THINKING_TOKENS, Completion, Request, Sampling
+from calib.grading.protocol import JUDGE_MAX_TOKENS, Case, GraderOptions, Method, Verdict
 from calib.grading.thinking import after_thinking
 from calib.traces.schema import Status
 
@@ -23,12 +23,14 @@ INSTRUCTIONS = (
     "answers, gives no answer, or leaves the choice among several open.\n"
     "Reply with one word: correct or incorrect."
 )
-_WORD = r"(correct|incorrect|not correct|wrong|yes|no)"
+_WORD = r"(correct|incorrect|not correct|wrong)"
 _VERDICTS = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
         rf"^[^\w\n]*(?:(?:final )?verdict\W+)?{_WORD}[*_\"]*(?:[.,;:!}}](?!\w)| [(\u2013\u2014-]| *$)",
-        rf"\bresponse is[ *]+{_WORD}\b",
+        rf"(?<!if the )(?<!whether the )\bresponse is[ *]+{_WORD}\b(?![ *]*(?:\?|if|when|only|unless"
+        r"|or)\b|\?)",
+        r"\A\W*(yes|no)\W*\Z",  # among other words, these are a judge's own musings
     )
 ]
 
@@ -38,7 +40,7 @@ class Judge(Method):
 
     def __init__(self, options: GraderOptions) -> None:
         self.engine = options.engine
-        self.sampling = Sampling(options.max_tokens)
+        self.max_tokens = options.max_tokens
         self._verdicts: dict[str, Verdict] = dict(options.verdicts)
         self._pending: dict[str, Future[Completion]] = {}
         self._lock = threading.Lock()
@@ -51,7 +53,7 @@ class Judge(Method):
                 key: case for key, case in zip(keys, cases, strict=True) if key not in self._verdicts
             }
             if new := [key for key in unsettled if key not in self._pending]:
-                futures = self.engine.submit([self._request(unsettled[key]) for key in new])
+                futures = self.engine.submit([judge_request(unsettled[key], self.max_tokens) for key in new])
                 self._pending.update(zip(new, futures, strict=True))
             waiting = {key: self._pending[key] for key in unsettled}
         for key, future in waiting.items():
@@ -64,12 +66,13 @@ class Judge(Method):
                     del self._pending[key]
         return [self._verdicts.get(key, Status.GRADER_ERROR) for key in keys]
 
-    def _request(self, case: Case) -> Request:
-        data = json.dumps(_shown(case), ensure_ascii=False, indent=1)
-        # Escaped, `<|im_end|>` or `[/INST]` in a response cannot end the turn.
-        data = re.sub(r"<(?=[^\s<>]{1,40}>)|\[(?=/?[A-Z_]+\])", lambda mark: f"\\u{ord(mark[0]):04x}", data)
-        messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": data}]
-        return Request(messages, self.sampling)
+
+def judge_request(case: Case, max_tokens: int = JUDGE_MAX_TOKENS) -> Request:
+    data = json.dumps(_shown(case), ensure_ascii=False, indent=1)
+    # Escaped, `<|im_end|>` or `[/INST]` in a response cannot end the turn.
+    data = re.sub(r"<(?=[^\s<>]{1,40}>)|\[(?=/?[A-Z_]+\])", lambda mark: f"\\u{ord(mark[0]):04x}", data)
+    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": data}]
+    return Request(messages, Sampling(max_tokens, thinking_tokens=THINKING_TOKENS))
 
 
 def case_key(case: Case) -> str:

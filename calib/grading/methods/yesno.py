@@ -4,18 +4,28 @@ import re
 
 import pyarrow as pa
 
+from calib.grading.languages import NO, YES
+from calib.grading.markers import both_ends
 from calib.grading.protocol import Method, Verdict, refuse_unread_gold
 from calib.grading.words import words
 from calib.traces.schema import Status
 
 _YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _ALONE = _YES_NO | {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
+_ALONE |= {
+    " ".join(words(word)): verdict for verdict, row in (("yes", YES), ("no", NO)) for word in row.split()
+}
 # "No" answers the question in "No, it is not" and "so no.", but not in "no one knows".
 _VERDICT = re.compile(
     r"\b(not )?(yes|true|false|no)\b[*_\"']*(?= *(?:[.,;:!()\n\u2013\u2014-]|$|because\b|since\b))", re.I
 )
 _OPENING = re.compile(
     r"\W*(yes\b|no(?=\*\*| \(| (?:it|he|she|they|there|the|an?|i|you|we|this|that)\b))", re.I
+)
+_INSTRUCTION = re.compile(
+    r"[(\[]?[*'\"]{0,3}\b(?:yes|true)[*'\"]{0,3}(?:[ -]or[ -]| ?/ ?)[*'\"]{0,3}(?:no"
+    r"|false)\b[*'\"]{0,3}[)\]]?",
+    re.I,
 )
 _UNDECIDED = re.compile(r"\b(?:yes|true)\W+(?:(?:and|or)\W+)?(?:no|false)\b\W*(?:[.\n]|$)", re.I)
 
@@ -34,6 +44,7 @@ class YesNo(Method):
 
 def read_yes_no(text: str) -> str | None:
     """`yes` or `no`, if the text opens with one or says only one of them."""
+    text = _INSTRUCTION.sub("", both_ends(text))
     if alone := _ALONE.get(" ".join(words(text[:20])) if len(text) < 20 else ""):
         return alone
     if _UNDECIDED.search(text):

@@ -1,11 +1,14 @@
+import json
 import subprocess
+from collections import Counter
+from itertools import groupby
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
-from calib.grading.equivalence import canonical, equivalent
+from calib.grading.equivalence import equivalent, form_of
 from calib.grading.groups import AnswerGroups
 
 seeded = settings(derandomize=True, deadline=None)
@@ -105,6 +108,13 @@ def test_grouping_numbers_and_prose_starts_no_process(monkeypatch):
         (["5 miles", "5 km", "5 kilometres", "5"], [0, 1, 1, 2]),
         (["18", r"18 \text{ dollars}", "18 dollars"], [0, 0, 0]),
         (["5 m", "5 km", "5 miles"], [0, 1, 2]),
+        (["2 hours", "120 min", "2 days"], [0, 0, 1]),
+        (["4:30", "2:15", "04:30", "1:2:4", "1:4:2"], [0, 1, 0, 2, 3]),
+        (["2^{-70}", "2^{-71}", r"\frac{1}{2^{70}}", "3e-20", r"3\times10^{-20}", "0"], [0, 1, 0, 2, 2, 3]),
+        (["-12", "negative 12", "12", "3,75", "3.75", "75"], [0, 0, 1, 2, 2, 3]),
+        ([r"\boxed{}", None, " ", "4"], [None, None, None, 0]),
+        (['{"a": 1, "b": 2}', '{"b": 2.0, "a": 1}', '{"a": 2, "b": 1}'], [0, 0, 1]),
+        (["It is north of Paris.", "It is south of Paris."], [0, 1]),
         (["50%", "50", r"50\%"], [0, 1, 0]),
         (["It is Paris.", "The capital is Paris.", "Paris", "Lyon", "Lyon"], [0, 0, 0, 1, 1]),
         (["It opened in 1998.", "1998"], [0, 0]),
@@ -117,6 +127,19 @@ def test_groups_keep_units_apart_and_join_sentences(answers, groups):
     assert group_equivalent(answers, "Who wrote Hamlet?") == groups
 
 
+def test_exact_groups_compare_raw_strings():
+    assert list(map(AnswerGroups(exact=True).add, ["1/2", "0.5", "1/2", ""])) == [0, 1, 0, None]
+
+
+def test_the_sample_votes_are_won_by_the_right_answer(data):
+    rows = map(json.loads, (data / "cases/files/vote_equivalence.jsonl").read_bytes().splitlines())
+    for gold, samples in groupby(rows, lambda row: row["gold"]):
+        groups = AnswerGroups()
+        votes = Counter(groups.add(row["answer"]) for row in samples if row["answer"])
+        (winner, most), (_, next_most) = votes.most_common(2)
+        assert winner == groups.add(gold) and most > next_most
+
+
 @seeded
 @given(st.integers(-(10**12), 10**12), st.integers(1, 999))
 def test_every_spelling_of_a_number_has_one_form(top, bottom):
@@ -126,10 +149,10 @@ def test_every_spelling_of_a_number_has_one_form(top, bottom):
         f"{top * bottom}/{bottom}",
         rf"\frac{{{top * bottom}}}{{{bottom}}}",
     ]
-    assert {canonical(spelling) for spelling in spellings} == {str(top)}
+    assert {form_of(spelling).key for spelling in spellings} == {str(top)}
 
 
 @seeded
 @given(st.text() | st.text("0123456789.,/-%{}\\frac $"))
 def test_space_around_an_answer_never_matters(answer):
-    assert canonical(f" {answer}\n") == canonical(answer)
+    assert form_of(f" {answer}\n").key == form_of(answer).key

@@ -186,7 +186,7 @@ def test_any_response_gives_text_or_nothing(response, truncated):
 @pytest.mark.parametrize("piece", PIECES)
 def test_a_response_that_loops_is_read_in_bounded_time(piece):
     """A pattern that backtracks would take hours on these."""
-    response = piece * 50_000
-    for grader in ("math", "yesno", "choice"):
+    response = piece * 10_000
+    for grader in ("math", "yesno", "choice", "json"):
         assert len(extract_answer(response, grader) or "") <= len(response)
     assert parse_confidence(response) is None

@@ -1,0 +1,49 @@
+"""Short answers that offer several candidates and settle on none."""
+
+import re
+from collections.abc import Callable
+from itertools import takewhile
+
+from calib.grading.markers import SENTENCE_END
+
+_UNSURE = re.compile(
+    r"\b(?:either|probably|guess|(?:could|might|may) (?:be|have been)|not sure|one of|^maybe|^perhaps"
+    r"|^possibly)\b:?",
+    re.IGNORECASE,
+)
+_OR_ELSE = re.compile(
+    r"\. (?:Or(?: maybe| perhaps)?|Alternatively,?|(?:But )?[Ii]t (?:could|might|may) also be) |"
+    r"(?<=[a-z])/(?=[A-Z])"
+)
+_LIST = re.compile(r"(?:(?:\d\.|[-*•]) [^\n]{1,40}(?:\n|\Z)){3,}")
+_SEPARATOR = re.compile(r"(?:,? or|[,;]) (?:maybe |perhaps |possibly )?")
+_OFFER = re.compile(r"(?<!,) or |, (?:or )?(?:maybe|perhaps|possibly)|,.{1,200}, or ")
+_CANDIDATE = re.compile(r"(?:(?:[Ii]t(?: is|'s| was)|in|the) )*[A-Z\d(]\S*(?: [A-Z\d]\S*){0,3}|\w+\.?")
+_NAMED = re.compile(r"\b(?:is|was|by|in) ([A-Z\d]\S*(?: [A-Z]\S*){0,3})$")
+_ASKS_FOR_PLACE = re.compile(r"\b(?:where|city|town|state|country|county|place|located)\b", re.IGNORECASE)
+
+
+def is_hedged(answer: str, is_right: Callable[[str], bool], question: str) -> bool:
+    """Whether the first sentence that gives the right answer gives it beside a wrong one."""
+    if _LIST.fullmatch(answer):
+        answer = ", ".join(line.partition(" ")[2] for line in answer.splitlines())
+    answer = _OR_ELSE.sub(" or ", answer)
+    if not _SEPARATOR.search(answer):
+        return False
+    giving = next(filter(is_right, SENTENCE_END.split(answer)), "")
+    return set(map(is_right, _candidates(giving, question))) == {True, False}
+
+
+def _candidates(sentence: str, question: str) -> list[str]:
+    """Those of `Milan or Rome`. In `the sternum, or breastbone` and `Oslo, Norway` there is only one."""
+    *doubts, offered = _UNSURE.split(sentence)
+    first, *others = _SEPARATOR.split(offered.strip())
+    others = list(takewhile(_CANDIDATE.fullmatch, others)) if doubts else others
+    if not others or not all(map(_CANDIDATE.fullmatch, others)):
+        return []
+    is_choice = _OFFER.search(offered) or (doubts and " or " in offered)
+    if doubts or _CANDIDATE.fullmatch(first):
+        is_list = len(others) > (2 if _ASKS_FOR_PLACE.search(question) else 1)
+        return [first, *others] if is_choice or is_list else []
+    named = _NAMED.search(first)
+    return [named[1], *others] if named and is_choice else []

@@ -1,0 +1,38 @@
+"""Responses of each kind that graders get wrong. `cases.jsonl` is model-written and model-labelled."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from calib.grading.grader import Grader
+from calib.grading.stated import parse_confidence
+
+
+def read(path):
+    return list(map(json.loads, path.read_bytes().splitlines()))
+
+
+OWN = read(Path(__file__).with_name("cases.jsonl"))
+
+
+def outcome(case):
+    if case["grader"] == "confidence":
+        return parse_confidence(case["response"])
+    gold = case["gold"] if isinstance(case["gold"], list) else [case["gold"]]
+    row = {"question": case.get("question", ""), "gold": gold, "response": case["response"]}
+    return Grader(case["grader"]).grade(pa.Table.from_pylist([row]))["correct"][0].as_py()
+
+
+def misread(cases):
+    return [case for case in cases if outcome(case) != case["expected"]]
+
+
+@pytest.mark.parametrize("kind", sorted({case["kind"] for case in OWN}))
+def test_own_cases(kind):
+    assert misread(case for case in OWN if case["kind"] == kind) == []
+
+
+def test_sample_cases(data):
+    assert misread(read(data / "cases/answers.jsonl")) == []
