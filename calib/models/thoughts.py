@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from calib.grading.thinking import after_thinking
+from calib.grading.thinking import after_thinking, outside_thinking
 
 # The arguments by which templates turn thinking on.
 SWITCHES = ("enable_thinking", "thinking")
@@ -88,6 +88,8 @@ def split_thinking(response: str) -> tuple[str, str | None]:
     """The thinking with its marks, and the rest of the text: None if the thinking was cut off."""
     if (answer := after_thinking(response)) is None:
         return response, None
+    if not answer and outside_thinking(response):  # it gave its answer first, and then reasons
+        return "", response
     thinking = response[: max(0, response.rfind(answer))]
     return (thinking, response[len(thinking) :]) if thinking.strip() else ("", response)
 

@@ -11,6 +11,7 @@ from families import templates
 from calib.engines.protocol import Sampling
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer
+from calib.models.thoughts import FORMATS, is_answered, split_thinking, without_marks
 from calib.questions.query import Query
 from calib.sampling.options import confidence_reader, verbal_answerer
 from calib.storage import Location
@@ -97,6 +98,19 @@ def test_the_template_says_whether_a_model_thinks(family_folder, template, argum
     tokenizer = load_tokenizer(family_folder("qwen3"))
     tokenizer.chat_template = template
     assert Chat(tokenizer, arguments).render([{"role": "user", "content": "?"}], "A", "Hm.").endswith(ending)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_what_is_written_in_any_format_is_read_back(form):
+    written = form.after("", "Hm.")
+    thinking, answer = split_thinking(f"{written}Paris")
+    assert (without_marks(thinking), answer) == ("Hm.", "Paris")
+    assert not is_answered(written) and not is_answered(f"{form.opening}Hm.")
+
+
+def test_reasons_that_follow_an_answer_do_not_hide_it():
+    reply = "Paris <reasoning>It is the capital.</reasoning>"
+    assert split_thinking(reply) == ("", reply) and is_answered(reply)
 
 
 def test_an_adapter_trained_without_thinking_is_still_asked_that_way(family_engine, tmp_path):
