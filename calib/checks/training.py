@@ -5,6 +5,7 @@ from typing import Any
 from calib.checks.results import Check, Finding, run_check
 from calib.engines.protocol import EngineConfig
 from calib.errors import JobError
+from calib.questions.query import Query
 from calib.sampling.options import load_chat
 from calib.verbal.elicitation import load_elicitation
 from calib.verbal.plan import TrainingPlan
@@ -30,7 +31,9 @@ def _step(config: EngineConfig) -> Finding:
     chat = load_chat(config)
     assert chat
     elicitation = load_elicitation(chat, config.adapter, model=config.model)
-    rows = [encode_row(chat, elicitation, *answer) for answer in ANSWERS]
+    rows = [
+        encode_row(chat, elicitation, Query(asked), answer, correct) for asked, answer, correct in ANSWERS
+    ]
     plan = TrainingPlan(
         config.model,
         trust_remote_code=config.trust_remote_code,
