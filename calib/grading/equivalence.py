@@ -20,9 +20,10 @@ MAX_EXPRESSION_CHARACTERS = 1000
 _MATH_SIGN = re.compile(r"[\\^_=+*/<>{}|]|^-|\d!|\bsqrt\b|\d,? (?:and|or) -?\d|\binf(?:inity)?[)\]]")
 _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")  # or a list of two
+_DECIMAL_COMMA = re.compile(r"(?:[a-zA-Z] ?= ?)?-?\d+,(?:\d\d?|\d{4,})")  # or a list of two
 _CLOCK = re.compile(r"(\d\d?)((?::[0-5]\d){1,2}|(?= ?[ap]))(?: ?([ap])\.?m)?", re.IGNORECASE)
 _NO_CHAIN = re.compile(r",(?!\d{3})|[;<>!]|\b(?:or|and)\b|\\[lgn]e")
+_AXIS = re.compile(r"\$?([xyz]) ?= ?-?[\d./]+\$?$")  # `x = 1` and `y = 1` are different lines
 _ASKS_FOR_RATIO = re.compile(r"\b(?:ratio|odds|proportion)", re.IGNORECASE)
 
 
@@ -47,6 +48,9 @@ class Form(NamedTuple):
 
 def equivalent(gold: str, answer: str, checker: Checker, question: str = "") -> bool | Status:
     """Whether a mathematical answer is right, or why that is unknown. Either side of a `≈` will do."""
+    axes = [_AXIS.match(text) for text in (gold, answer)]
+    if axes[0] and axes[1] and axes[0][1] != axes[1][1]:
+        return False
     is_ratio = ":" in gold + answer and _is_ratio(gold, answer, question)
     verdict: bool | Status = False
     for wanted in _readings(gold, is_ratio):

@@ -56,7 +56,8 @@ _PIECE = re.compile(
 _SUBSTANCE = re.compile(r"[\d\\π√∞∅\u211d+=<>^≤≥]|[a-z] - |[a-z][(*]|[a-z], ?[a-z][)}]|\bpi\b")
 _BREAK = re.compile(rf"{_SPAN}|\\begin\{{[\s\S]{{1,1000}}?\\end|(?P<end>\n|{SENTENCE_END.pattern})")
 _STEP = re.compile(
-    r"[({\[]|[)}\]]|(?<![<>!])=|,(?!\d)|\\(?:Rightarrow|implies|Longrightarrow|iff)\b|\band\b|\bor\b"
+    r"(?P<opens>[({\[]|\\begin)|(?P<closes>[)}\]]|\\end)|(?<![<>!])=|,(?!\d)|\b(?:and|or)\b"
+    r"|\\(?:Rightarrow|implies|Longrightarrow|iff)\b"
 )
 
 
@@ -94,8 +95,8 @@ def result_of(formula: str) -> str:
     """`3 + 4 = 7` gives `7`. An equation in unknowns, or a list of them, is kept whole."""
     depth, start, equals, is_list = 0, 0, [], False
     for sign in _STEP.finditer(formula):
-        depth += (sign[0] in "({[") - (sign[0] in ")}]")
-        if depth or sign[0] in ")}]":
+        depth += bool(sign["opens"]) - bool(sign["closes"])
+        if depth or sign["closes"]:
             continue
         if sign[0] == "=":
             equals.append(sign.end())

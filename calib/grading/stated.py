@@ -52,7 +52,7 @@ _OF_ANOTHER = re.compile(
     r"\b(?:rival|alternative|other|another|second|runner|competing|previous|initial)\b", re.I
 )
 _SUPPOSED = re.compile(
-    r"\b(?:if|with|had|unless|given)\b.*(?:\b(?:would|could|might)|'d)\b|\bwould\b.*\bif\b", re.I
+    r"\b(?:if|with|had|unless|given)\b.*(?:\b(?:would|could|might)|'d)\b|\bwould\b.*\b(?:if|to be)\b", re.I
 )
 _REVISED = re.compile(r"\b(?:now|actually|revis\w+|updat\w+|reflection|second thought|overall|final)\b", re.I)
 _SENTENCE_BREAK = re.compile(r"[.!?]\s|\n")
