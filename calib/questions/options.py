@@ -114,7 +114,8 @@ def _split(cell: str) -> Any:
     if opening := re.match(r"(\(?)([Aa1])( ?[):]| ?\.(?!\d))", cell):
         before, first, after = opening.groups()
         labels = [chr(ord(first) + position) for position in range(9 if first == "1" else len(LETTERS))]
-        items, rest = [], cell[opening.end() :]
+        items: list[str] = []
+        rest = cell[opening.end() :]
         for label in labels[1:]:
             item, *more = re.split(
                 rf"(?:\s*[,;|]\s*|\s+){re.escape(before + label + after)}", rest, maxsplit=1

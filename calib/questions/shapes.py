@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from calib.errors import InputError
 from calib.questions.asked import BODIES, PASSAGES, QUESTIONS, Shaped, read_asked
 from calib.questions.cells import JOINED, answers, text
@@ -75,7 +77,8 @@ def _add_gold_and_options(
         name = None
     cells = columns.read(name, "gold") if name else [None] * columns.size
     if name and not listed and split_name(Location(columns.source))[1] in GRIDS:
-        cells = [*as_meant("gold", cells, lambda: shaped["question"], Location(columns.source), options)]
+        source, column = Location(columns.source), pa.array(cells, pa.string())
+        cells = as_meant("gold", column, lambda: shaped["question"], source, options).to_pylist()
     golds, unshuffled = [answers(cell, name or "") for cell in cells], None
     if listed:
         if (most := max(map(len, listed))) > len(LETTERS):

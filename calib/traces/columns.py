@@ -5,6 +5,7 @@ import shlex
 import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import islice
 
 from calib.errors import InputError
@@ -18,6 +19,7 @@ MADE_BY = {"correct": "calib grade", "answer": "calib grade", "confidence": "cal
 IDS = ("question_id", "id", "qid", "unique_id")
 
 
+@lru_cache(4096)
 def simplified(name: str) -> str:
     """`Question ID`, `question-id` and `questionId` are one name."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).lower() or name

@@ -38,15 +38,11 @@ def split_name(location: Location) -> tuple[str, str]:
 
 def read_table(source: str | Location) -> pa.Table:
     """The whole file. Cells of a CSV file or sheet are text, or null where empty; nested JSON is kept."""
-    tables = list(iter_table(source))
+    batches = iter_batches(Location.of(source), {})
+    tables = [pa.table({name: batch.column(name) for name in batch.names}) for batch in batches]
     if not tables:
         raise InputError(f"{source} has no rows.")
     return concat(tables)
-
-
-def iter_table(source: str | Location, select: Select = list) -> Iterator[pa.Table]:
-    for batch in iter_batches(Location.of(source), {}, select):
-        yield pa.table({name: batch.column(name) for name in select(batch.names)})
 
 
 def iter_batches(location: Location, options: FileOptions, select: Select = list) -> Iterator[Batch]:

@@ -83,7 +83,8 @@ def grid_batches(
     header = next(rows, [])
     names, width = _names(header, source), len(header)
     cells: Cells = []  # row after row: a list for each would keep the garbage collector busy
-    size = 0
+    held = FOOTER_ROWS * width  # the last cells wait, since a footer is known only by the end of the file
+    most, size = max_rows * width + held, 0
     for row in rows:
         text = "".join(row).strip()
         if not text or row == header or (text[0] in "-=_:" and all(map(_RULE.fullmatch, _filled(row)))):
@@ -92,17 +93,15 @@ def grid_batches(
             row = (row + [""] * width)[:width]
         if not cells and width > 1 and all(map(_UNIT.fullmatch, _filled(row))):
             skip(row, "a row of units")
-        elif "otal" in row[0][:12].lower() and not all(row) and _is_summary(row, _TOTAL):
+            continue
+        if "" in row and "otal" in row[0][:12].lower() and _is_summary(row, _TOTAL):
             skip(row, "a total")
-        else:
-            cells += row
-            size += len(text)
-        # The last rows are held back, since a footer is known only by the end of the file.
-        if len(cells) >= (max_rows + FOOTER_ROWS) * width or (
-            size >= max_bytes and len(cells) > FOOTER_ROWS * width
-        ):
-            yield _batch(names, cells[: -FOOTER_ROWS * width])
-            cells, size = cells[-FOOTER_ROWS * width :], 0
+            continue
+        cells += row
+        size += len(text)
+        if len(cells) >= most or (size >= max_bytes and len(cells) > held):
+            yield _batch(names, cells[:-held])
+            cells, size = cells[-held:], 0
     while len(cells) > width > 1 and _is_footer(cells[-width:], cells[:-width]):
         skip(cells[-width:], "a total or footnote")
         del cells[-width:]

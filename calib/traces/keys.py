@@ -119,12 +119,16 @@ def _column(table: pa.Table, name: str) -> pa.Array:
 
 
 def _text_hashes(texts: pa.Array, digest: Callable[[str], int] = hash) -> np.ndarray:
+    if texts.null_count == len(texts):
+        return np.full(len(texts), digest(""))
     encoded = texts.fill_null("").dictionary_encode()
     return np.fromiter(map(digest, encoded.dictionary.to_pylist()), np.int64)[encoded.indices.to_numpy()]
 
 
 def _hashes(table: pa.Table, names: Sequence[str]) -> np.ndarray:
-    return combined(*(_text_hashes(_column(table, name)) for name in names))
+    """The key's own columns are labels already."""
+    columns = (table[name].combine_chunks() if name in KEY else _column(table, name) for name in names)
+    return combined(*map(_text_hashes, columns))
 
 
 def _question_ids(table: pa.Table, given: pa.Array, stem: str, first_row: int) -> pa.Array:

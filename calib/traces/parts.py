@@ -31,10 +31,6 @@ class Part:
         """What the id of a row without a question begins with."""
         return self.dataset if self.pooled else split_name(self.location)[0] or self.dataset
 
-    @property
-    def is_pickle(self) -> bool:
-        return self.location.name.endswith(".pkl")
-
 
 def find_parts(inputs: Sequence[Any]) -> list[Part]:
     parts = []

@@ -184,8 +184,7 @@ class _Reader:
             column = pa.array(map(conversations.cell_text, batch.values(theirs)), pa.string())
         elif name in ("gold", "answer") and split_name(part.location)[1] in GRIDS:
             questions = partial(batch.values, matched.get("question", "question"))
-            cells = as_meant(name, batch.values(theirs), questions, part.location, self.options)
-            column = pa.array(cells, pa.string())
+            column = as_meant(name, column, questions, part.location, self.options)
         if name not in TYPES:
             return signal(column) if name.startswith(SIGNAL_PREFIX) else column
         scale = None if part.of_run else self.options.get("confidence_scale")

@@ -5,6 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import date
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from calib.storage import Location
 from calib.traces.cells import BadCell
 from calib.traces.options import FileOptions, note
@@ -33,24 +36,25 @@ Cells = Sequence[str | None]
 
 
 def as_meant(
-    name: str, cells: Cells, questions: Callable[[], Cells], source: Location, options: FileOptions
-) -> Cells:
+    name: str, column: pa.Array, questions: Callable[[], Cells], source: Location, options: FileOptions
+) -> pa.Array:
     """The column `gold` or `answer`. Raises BadCell for doubtful gold. A model may have written anything."""
-    cells = [_KEPT_AS_TEXT.sub(r"\1\2", cell) if cell and cell[0] in "='" else cell for cell in cells]
-    distinct = list(dict.fromkeys(cell.strip() for cell in cells if cell and cell.strip()))
+    encoded = column.cast(pa.string()).dictionary_encode()
+    cells = [_KEPT_AS_TEXT.sub(r"\1\2", cell) for cell in encoded.dictionary.to_pylist()]
+    distinct = list(filter(None, map(str.strip, cells)))
     meant, doubt = _comma_numbers(distinct), _doubtful_number(distinct) or _serial_date(distinct, questions)
     if name == "gold" and not meant:
         meant, doubt_of_dates = _dates(distinct)
         doubt = doubt or doubt_of_dates
     if doubt and name == "gold":
-        row = next(row for row, cell in enumerate(cells) if cell and cell.strip() == doubt[0])
+        row = pc.index(encoded.indices, [*map(str.strip, cells)].index(doubt[0])).as_py()
         raise BadCell(
             row,
             f"{doubt[0]!r} {doubt[1]}. Write it as in -4, 1/2 or 2024-01-31, in a column formatted as text",
         )
     if doubt:
         note(options, f"{source.name}: The {name} {doubt[0]!r} {doubt[1]}. It is read as it stands.")
-    return [cell and meant.get(cell.strip(), cell) for cell in cells] if meant else cells
+    return pa.array([meant.get(cell.strip(), cell) for cell in cells], pa.string()).take(encoded.indices)
 
 
 def _doubtful_number(cells: list[str]) -> tuple[str, str] | None:

@@ -32,7 +32,7 @@ def pool_seeds(parts: Sequence[Part], questions: Questions, options: Options) ->
     rest = [part for group in named.values() if not _differ_in_seed(group) for part in group]
     if options.get("as_samples") and len(rest) > 1:
         groups += [(group, "") for group in _same_questions(rest, questions)]
-    pooled = {}
+    pooled: dict[Part, Part] = {}
     for group, name in groups:
         first, name = group[0].location, name.strip("-_. ")
         name = SEED.sub("", first.parent.name) or "seeds" if name in GENERIC_NAMES else name

@@ -116,7 +116,7 @@ class Sources:
         return {ours: theirs for ours, theirs in names.items() if theirs or ours == "messages"}
 
     def _aliases(self, taken: set[str], rename: Mapping[str, str]) -> dict[str, str]:
-        candidates = {
+        candidates: dict[str, tuple[str, ...]] = {
             "question_id": () if self.ignores_id else IDS,
             "context": (*conversations.PASSAGES, "body"),
             "choices": ("options",),

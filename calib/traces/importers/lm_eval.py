@@ -42,7 +42,7 @@ def _rows(records: Iterator[Record], source: Location, options: Options) -> Iter
 
 
 def _generations(record: Record, prompt: Any) -> Iterator[Record]:
-    responses, filtered = record.get("resps", record["filtered_resps"])[0], record["filtered_resps"][0]
+    responses, filtered = (record.get("resps") or record["filtered_resps"])[0], record["filtered_resps"][0]
     responses = responses if isinstance(responses, list) else [responses]
     answers = filtered if isinstance(filtered, list) else [filtered]
     gold = record.get("target")

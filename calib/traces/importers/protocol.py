@@ -1,6 +1,6 @@
 """What an importer says of its format."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from calib.storage import Location
@@ -16,7 +16,7 @@ class Importer:
     # Their records as rows, with any columns of ours that must be worked out.
     rows: Callable[[Iterator[Record], Location, Options], Iterable[Record]] | None = None
     # For each of our columns, those of theirs that may hold it. The first that a file has is used.
-    names: Callable[[Collection[str]], dict[str, tuple[str, ...]]] = lambda _: {}
+    names: Callable[[Collection[str]], Mapping[str, tuple[str, ...]]] = lambda _: {}
     # A kind of file that only this format has, and how to open it.
     suffix: str | None = None
     load: Callable[[Location], Iterator[Batch]] | None = None

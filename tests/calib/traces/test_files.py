@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib.errors import InputError
+from calib.storage import Location
 from calib.traces import files
-from calib.traces.files import iter_table, read_table
+from calib.traces.files import iter_batches, read_table
 
 CLEAN = 'question,answer,confidence\n"Half, exactly?",1/2,0.9\nBond?,007,0.85\nWho?,Émile,\n'
 ROWS = [
@@ -142,7 +143,7 @@ def test_types_that_change_within_and_between_batches_lose_nothing(tmp_path, mon
     monkeypatch.setattr(files, "BATCH_ROWS", 2)
     rows = [{"a": 1, "b": "xy"}, {"a": 2, "b": ["z"]}, {"a": "007", "c": {"d": [1]}}, {"a": 10**30}]
     source = write(tmp_path, "mixed.jsonl", "\n".join(map(json.dumps, rows)))
-    assert [batch.num_rows for batch in iter_table(source)] == [2, 2]
+    assert [batch.size for batch in iter_batches(Location.of(source), {})] == [2, 2]
     assert read_table(source).to_pydict() == {
         "a": ["1", "2", "007", str(10**30)],
         "b": [["xy"], ["z"], None, None],
