@@ -153,7 +153,7 @@ def test_a_local_model_can_judge(cli, traces, tmp_path, tiny_model):
 def test_a_file_without_gold_is_told_before_any_work(cli, server, tmp_path):
     (tmp_path / "q.csv").write_text("Puzzle Text,Key\nWhere?,Paris")
     command = [*sampling_from(server, tmp_path / "q.csv"), "--dry-run"]
-    assert "--column question='Puzzle Text'" in cli(*command).err
+    assert "--column question=NAME" in cli(*command).err
     command += ["--column", "question=Puzzle Text"]
     assert "Nothing will be graded" in cli(*command).err
     assert (
