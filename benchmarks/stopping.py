@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from benchmarks.measure import Figure, sample_data
@@ -15,8 +16,8 @@ from calib.grading.grader import Grader
 from calib.questions.loading import load_questions
 from calib.sampling.answers import Answerer
 from calib.sampling.reasoning import ReasoningPrompt
-from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import Stopping
+from calib.traces.schema import with_columns
 from calib.voting.analysis import vote_on
 from calib.voting.options import VoteOptions
 
@@ -45,10 +46,13 @@ def run() -> Iterator[Figure]:
 
 
 def compare(name: str) -> Iterator[Figure]:
-    svamp = load_questions(str(sample_data() / "questions/svamp.jsonl"), limit=QUESTIONS)
-    questions, samples = (pa.concat_tables(sample_rows(MODEL, [svamp], count)) for count in (1, BUDGET))
+    svamp = load_questions(str(sample_data() / "questions/svamp.jsonl"), limit=QUESTIONS).table
+    questions = with_columns(svamp, grader=["math"] * QUESTIONS)
+    samples = with_columns(
+        questions.take(np.arange(QUESTIONS).repeat(BUDGET)), sample=np.tile(np.arange(BUDGET), QUESTIONS)
+    )
     with closing(start_engine(EngineConfig(MODEL, name, max_batch=BATCH, max_length=512))) as engine:
-        ANSWERER.sample(engine, questions[:2])
+        ANSWERER.sample(engine, samples[:2])
         FORGET[name](engine)
         raced = _measure(lambda: _race(engine, questions))
         FORGET[name](engine)

@@ -1,34 +1,15 @@
-"""Rows to be sampled, and the same rows with their completions."""
+"""Rows with their completions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from calib.engines.protocol import Completion
-from calib.questions.loading import QuestionSet
 from calib.traces.schema import Status, with_columns
 
-ROWS_PER_BATCH = 4096
 NO_QUESTION = Completion(None, status=Status.BAD_ROW, error="The row has no question.")
 
 Failure = tuple[Status, str | None]  # a status and its `error`
-
-
-def sample_rows(model: str, sets: Sequence[QuestionSet], samples: int) -> Iterator[pa.Table]:
-    """One row for each sample of each question, in batches of whole questions."""
-    size = max(1, ROWS_PER_BATCH // samples)
-    for name, grader, table in sets:
-        for start in range(0, len(table), size):
-            questions = table.slice(start, size)
-            rows = questions.take(np.arange(len(questions)).repeat(samples))
-            yield with_columns(
-                rows,
-                model=[model] * len(rows),
-                dataset=[name] * len(rows),
-                sample=np.tile(np.arange(samples), len(questions)),
-                grader=[grader] * len(rows),
-            )
 
 
 def with_completions(rows: pa.Table, completions: Sequence[Completion]) -> pa.Table:

@@ -51,11 +51,6 @@ class Stopping:
         """About how many samples of a question run at once."""
         return len(self.new_rule().start())
 
-    def tasks(self, questions: Iterable[pa.Table], stored: pa.Table) -> Iterator[pa.Table]:
-        for batch in questions:
-            rows = self.unsettled(batch, stored)
-            yield from (rows.slice(index, 1) for index in range(len(rows)))
-
     def unsettled(self, questions: pa.Table, stored: pa.Table) -> pa.Table:
         """The questions that stored traces do not settle, with those traces' evidence added to `stored`."""
         if "stored" not in questions.column_names:
@@ -141,7 +136,7 @@ def savings(pieces: Iterable[pa.Table], budget: int) -> dict[str, int]:
     """
     counts = dict.fromkeys(("drawn", "ended_early", "aborted", "tokens"), 0)
     sums = []
-    for piece in [pieces] if isinstance(pieces, pa.Table) else pieces:
+    for piece in pieces:
         reasons = piece["finish_reason"].to_numpy()
         tokens = piece["num_tokens"].fill_null(0).to_numpy()
         whole = (reasons == "stop") | (reasons == "length")

@@ -16,7 +16,6 @@ class Preset:
     max_tokens: int
     beta: float
     beta_scale: float  # the paper's r
-    tensor_parallel: int = 1  # the fewest 80 GB devices that hold the weights and whole traces
     template_args: dict[str, str] = field(default_factory=dict)
     system_prompt: str | None = None
     asks_for_box: bool = True  # False: the user's turn is the bare question
@@ -66,7 +65,6 @@ PRESETS = {
         max_tokens=32_768,
         beta=3,
         beta_scale=4.39,
-        tensor_parallel=2,  # 66 GB of weights, and 9 GB of cache for each full trace
     ),
 }
 

@@ -9,16 +9,14 @@ from calib.engines.protocol import Completion, EngineConfig, Sampling
 from calib.engines.seeds import request_seed
 from calib.engines.start import start_engine
 from calib.errors import InputError
-from calib.questions.loading import QuestionSet
 from calib.sampling.answers import Answerer
 from calib.sampling.reasoning import ReasoningPrompt
-from calib.sampling.rows import sample_rows
 from calib.sampling.stopping import Stopping, engine_for, savings
 from calib.traces.schema import with_columns
 from calib.voting.replay import Replayer
 from calib.voting.stopping import RuleOptions
 
-QUESTIONS = [QuestionSet("set", "math", pa.table({"question_id": ["q"], "question": ["What?"]}))]
+QUESTIONS = pa.table({"dataset": ["set"], "question_id": ["q"], "question": ["What?"], "grader": ["math"]})
 ANSWERER = Answerer(ReasoningPrompt().messages, Sampling(40, 1.0, token_confidence=True))
 NOTHING = pa.table({})
 
@@ -53,7 +51,7 @@ def stop(rule, samples, **options):
 
 
 def draw(stopping, engine, stored=NOTHING):
-    task = stopping.unsettled(next(sample_rows("m", QUESTIONS, 1)), stored)
+    task = stopping.unsettled(QUESTIONS, stored)
     if not len(task):
         return None
     return pa.concat_tables(stopping.sample(engine, task), promote_options="default").sort_by("sample")
@@ -125,7 +123,7 @@ def test_a_race_resumes_from_any_pieces_and_a_late_trace_does_not_reopen_it(monk
     stored = pa.table({"sample": [1, 3], "answer": ["1", "2"], "finish_order": [1, 9]})
     stored = with_columns(stored, dataset=["set"] * 2, question_id=["q"] * 2)
     assert draw(race, engine, stored[:1])["sample"].to_pylist() == [0, 2, 3]
-    questions = race.unsettled(next(sample_rows("m", QUESTIONS, 1)), stored)
+    questions = race.unsettled(QUESTIONS, stored)
     assert len(questions["stored"][0]) == 2
     assert not race.unsettled(
         questions, with_columns(stored, sample=[0, 2], answer=["1"] * 2, finish_order=[0, 2])
@@ -133,7 +131,7 @@ def test_a_race_resumes_from_any_pieces_and_a_late_trace_does_not_reopen_it(monk
 
 
 def test_part_of_a_races_traces_does_not_settle_it():
-    questions, race = next(sample_rows("m", QUESTIONS, 1)), stop("race", 12, consensus=0.85)
+    questions, race = QUESTIONS, stop("race", 12, consensus=0.85)
     stored = pa.table({"sample": [0, 2, 1], "answer": ["1", "1", "2"], "finish_order": [0, 2, 1]})
     stored = with_columns(stored, dataset=["set"] * 3, question_id=["q"] * 3)
     assert len(race.unsettled(race.unsettled(questions, stored[:2]), stored[2:])) == 1
