@@ -11,6 +11,9 @@ from typing import Any
 from calib.storage import plain
 from rayjobs.settings.base import JobSettings
 
+# What held in a folder that does not record it: at first, no model was left to think.
+UNRECORDED = {"thinks": False, "thinking_tokens": None}
+
 
 def changes(stored: Mapping[str, Any], settings: JobSettings, resolved: Mapping[str, Any]) -> list[str]:
     """How this run differs from the one whose config.json is `stored`, in a user's words."""
@@ -26,12 +29,12 @@ def changes(stored: Mapping[str, Any], settings: JobSettings, resolved: Mapping[
 
 
 def _differing(was: Mapping[str, Any], now: Mapping[str, Any], within: str = "") -> Iterator[tuple]:
-    """What only one side records cannot be compared: a later release records more."""
+    """Anything else that only one side records cannot be compared: a later release records more."""
     for name, value in now.items():
         if isinstance(value, dict) and isinstance(was.get(name), dict):
             yield from _differing(was[name], value, f"{within}{name}: ")
-        elif was.get(name, value) != value:
-            yield within + name, was[name], value
+        elif (before := was.get(name, UNRECORDED.get(name, value))) != value:
+            yield within + name, before, value
 
 
 def _short(value: Any) -> str:

@@ -78,3 +78,14 @@ def test_a_full_disk_is_a_message(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("rayjobs.stages.shards.write_parquet", full)
     result = cli("grade", tmp_path / "a.csv", "--out", tmp_path / "run")
     assert result.status == 1 and "The disk is full" in result.err
+
+
+def test_answers_that_follow_thinking_are_not_mixed_with_those_that_did_not(tmp_path):
+    with open_folder(settings(tmp_path), {"elicitation": {}}) as folder:
+        (folder / "traces/0.parquet").write_bytes(b"")
+    thinking = {"elicitation": {"thinks": True, "recorded_later": 1}}
+    with (
+        pytest.raises(InputError, match=r"thinks was false and is now true\."),
+        open_folder(settings(tmp_path), thinking),
+    ):
+        pass
