@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -51,8 +52,8 @@ def run(settings: TuneSettings) -> Outcome:
             settings, samples=samples, trials=list(trials), resources=requested(settings), **seen.shown
         )
 
-    identity = first.identity() | {"the rows' digest": overview.digest}
-    identity["the prompt"] = {"prompt": identity["the prompt"]["prompt"]}  # the rest may be on the grid
+    prompt = {"prompt": asdict(first.elicitation.prompt)}  # its scale and readout may be on the grid
+    identity = {**first.identity(), "the prompt": prompt, "the rows' digest": overview.digest}
     with open_folder(settings, identity) as folder, connect():
         model_pool(settings)  # refuses what could never be scheduled
         groups = _search(settings, jobs, folder / "trials")
