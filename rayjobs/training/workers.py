@@ -17,9 +17,9 @@ from calib.storage import Location
 from rayjobs.cli.console import progress, say
 from rayjobs.runs.tracking import log_step
 from rayjobs.runtime.environment import environment
-from rayjobs.runtime.errors import attempt, result_of
+from rayjobs.runtime.errors import result_of
 from rayjobs.runtime.resources import Pool, alive_nodes, model_pool
-from rayjobs.runtime.scheduling import await_workers
+from rayjobs.runtime.scheduling import await_workers, on_worker
 from rayjobs.training.job import WORKERS, TrainingJob
 from rayjobs.training.log import Metrics, follow
 from rayjobs.training.publishing import publish
@@ -74,13 +74,7 @@ def publish_on_a_worker(job: TrainingJob, pool: Pool) -> None:
         publish(job)
 
     await_workers([pool], job.folder, job.settings.wait_minutes)
-    task = ray.remote(
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        label_selector=pool.label_selector,
-        runtime_env=pool.runtime_env,
-    )(attempt)
-    result_of(task.remote(checked))
+    on_worker(pool, checked)
 
 
 def _train_settings() -> dict[str, str]:
