@@ -1,6 +1,6 @@
 """`grade`: existing responses stream through grading actors into traces."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from calib.traces.scorers import SCORER_KEY
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.settings.grade import GradeSettings
 from rayjobs.stages.graders import Grading
-from rayjobs.stages.sources import TraceSource, surveyed
+from rayjobs.stages.sources import TraceSource, graders_so_far, surveyed
 from rayjobs.stages.stage import run_here, run_stage
 from rayjobs.stages.store import TraceStore
 from rayjobs.stages.stored import StoredRows
@@ -33,7 +33,7 @@ def run(settings: GradeSettings) -> Outcome:
                 settings, **survey.plan, graders=survey.graders, resources={"each_worker": {"CPU": 1}}
             )
 
-        with open_folder(settings, {"graders": survey.graders, **grading.resolved}) as folder:
+        with open_folder(settings, grading.resolved) as folder:
             store = TraceStore(folder.location, (*KEY, *SCORER_KEY))
             wants_workers = grading.judge or settings.grader_workers or settings.workers
             if wants_workers or survey.rows > MOST_ROWS_WITHOUT_RAY:
@@ -51,6 +51,10 @@ class Responses(TraceSource):
 
     settings: GradeSettings
 
+    @cached_property
+    def _earlier_graders(self) -> dict[str, str]:
+        return graders_so_far(self.settings)
+
     def inspect(self, batch: pa.Table) -> None:
         if not {"response", "answer"} & set(batch.column_names):
             raise InputError(
@@ -59,7 +63,8 @@ class Responses(TraceSource):
         for name in batch["dataset"].unique().to_pylist():
             rows = batch.filter(pc.equal(batch["dataset"], name))
             if name not in self.graders:
-                self.graders[name] = self.settings.grader or stored_grader(rows) or choose_grader(rows)
+                named = self.settings.grader or stored_grader(rows) or self._earlier_graders.get(name)
+                self.graders[name] = named or choose_grader(rows)
             check_gold(rows, self.graders[name], name)
 
     def missing(self, batch: pa.Table, stored: StoredRows) -> pa.Table:

@@ -34,6 +34,11 @@ def _of_values(values: pa.Array) -> np.ndarray:
         return _of_lists(values)
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         values = pa.array(map(repr, values.to_pylist()), pa.large_string())
+    elif pa.types.is_floating(kind):  # large whole ones would be written with an exponent
+        values = values.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), 2.0**63))
+        whole = pc.if_else(is_whole, values, None).cast(pa.int64(), safe=False)
+        values = pc.coalesce(whole.cast(pa.large_string()), values.cast(pa.large_string()))
     elif "binary" not in str(kind):
         values = values.cast(pa.large_string())
     distinct = values.cast(pa.large_binary()).fill_null(b"\0").dictionary_encode()
@@ -43,8 +48,8 @@ def _of_values(values: pa.Array) -> np.ndarray:
 
 def _of_lists(lists: pa.Array) -> np.ndarray:
     items, lengths = lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
-    if pa.types.is_floating(items.type):  # token confidences are too many to write as text
-        digests = items.cast(pa.float64()).to_numpy(zero_copy_only=False).view(np.uint64)
+    if pa.types.is_floating(items.type) or pa.types.is_integer(items.type):  # too many to write as text
+        digests = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).view(np.uint64)
     else:
         digests = _of_values(items)
     ends = lengths.cumsum()

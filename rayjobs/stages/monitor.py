@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from calib.errors import InputError, JobError
 
 BEAT_SECONDS = 1.0
+MOST_TRIES = 10  # in one place while no replica runs; the pauses between them come to half an hour
 SILENT_SECONDS = 60  # after which a replica counts as lost
 
 
@@ -57,7 +58,10 @@ class StageMonitor:
         replicas.loading[place] -= 1
         replicas.failures[place] += 1
         is_chance = replicas.size > 1 or not isinstance(error, InputError)
-        untried = (+replicas.loading).keys() - replicas.failures.keys()
+        # A place that was lost while it loaded stays untried, so the others are not waited for without end.
+        untried = (+replicas.loading).keys() - replicas.failures.keys() and replicas.failures[
+            place
+        ] < MOST_TRIES
         if self.stopping or not (
             replicas.heard() or untried or (is_chance and replicas.failures.total() < 2)
         ):

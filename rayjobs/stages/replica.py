@@ -159,8 +159,11 @@ class Replica:
             if activity.stopped and self.has_died:
                 os._exit(1)
             try:
-                self.is_stopping |= ray.get(self.monitor.beat.remote(self.step.name, self.name, activity))
-            except ray.exceptions.RayActorError:  # the stage is over
+                if ray.get(self.monitor.beat.remote(self.step.name, self.name, activity)):
+                    self.is_stopping = True
+            except ray.exceptions.ActorUnavailableError:
+                logging.debug("A report was lost on the network. The next one says the same.")
+            except ray.exceptions.RayError:  # the stage is over
                 self.is_stopping = True
                 return
             (time.sleep if self.first_task.is_set() else self.first_task.wait)(BEAT_SECONDS)

@@ -14,6 +14,7 @@ from calib.storage import Location
 from calib.traces.files import concat
 from calib.traces.schema import Status, with_columns, write_parquet
 from rayjobs.stages.store import TraceStore
+from rayjobs.stages.stored import PLACE
 
 FILE_ROWS, FILE_BYTES = 1 << 17, 32 << 20
 BLOCK_ROWS, BLOCK_BYTES = 1024, 1 << 20  # the least that can be read of a file
@@ -36,7 +37,7 @@ class Attempt:
 
     @classmethod
     def begin(cls, store: TraceStore) -> "Attempt":
-        end_attempts(store)
+        _end_attempts(store)
         attempt = cls(store, uuid.uuid4().hex[:8])
         attempt._permit.write_bytes(b"")
         return attempt
@@ -72,7 +73,7 @@ class Attempt:
         """A new driver removes the permit and then the drafts, so nothing lands after it has looked."""
         if "status" not in rows.column_names:
             rows = with_columns(rows, status=pa.repeat(Status.OK.value, len(rows)))
-        order = [(name, "ascending") for name in ("input_row", "sample") if name in rows.column_names]
+        order = [(name, "ascending") for name in (PLACE, "sample") if name in rows.column_names]
         draft = self._folder / f"{uuid.uuid4().hex}.draft"
         write_parquet(rows.sort_by(order), draft)
         self._check_latest()
@@ -80,6 +81,10 @@ class Attempt:
             draft.move_to(piece)
         else:
             draft.delete()
+
+    def end(self) -> None:
+        self._check_latest()
+        _end_attempts(self.store)
 
     def _check_latest(self) -> None:
         if not self._permit.exists():
@@ -94,7 +99,7 @@ class Attempt:
         return self.store.folder / "shards" / f"{self.name}.permit"
 
 
-def end_attempts(store: TraceStore) -> None:
+def _end_attempts(store: TraceStore) -> None:
     for permit in (store.folder / "shards").files(".permit"):
         permit.delete()
     (store.folder / "shards").delete()

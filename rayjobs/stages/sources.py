@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from calib.errors import InputError
+from calib.grading.registry import GRADERS
 from calib.questions.benchmarks import BENCHMARKS
 from calib.questions.loading import QuestionSet, load_questions
 from calib.questions.query import queries
@@ -27,6 +29,7 @@ from rayjobs.settings.generate import GenerateSettings
 from rayjobs.settings.inputs import TraceInputs
 from rayjobs.settings.speculate import SpeculateSettings
 from rayjobs.stages.reader import Reader, is_large, open_reader
+from rayjobs.stages.store import TraceStore
 from rayjobs.stages.stored import State, StoredRows
 
 ROWS_PER_BATCH = 1 << 15
@@ -87,6 +90,13 @@ def surveyed(source: SomeSource, settings: JobSettings) -> Iterator[tuple[Reader
         survey = reader.call(type(source).survey)
         say(*survey.notes)
         yield reader, survey
+
+
+def graders_so_far(settings: JobSettings) -> dict[str, str]:
+    """Each data set's grader in the run's folder. It stays, though today's guess might differ."""
+    pieces = TraceStore(Location.of(settings.folder)).pieces(["dataset", "grader"])
+    pairs = (piece.group_by(piece.column_names).aggregate([]).to_pylist() for piece in pieces)
+    return {pair["dataset"]: pair["grader"] for pair in chain(*pairs) if pair.get("grader") in GRADERS}
 
 
 @dataclass

@@ -10,7 +10,7 @@ import pyarrow as pa
 from calib.traces.files import concat
 from rayjobs.runtime import connect
 from rayjobs.stages.reader import Reader
-from rayjobs.stages.shards import Attempt, Shard, end_attempts
+from rayjobs.stages.shards import Attempt, Shard
 from rayjobs.stages.sources import Source
 from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore
@@ -50,7 +50,7 @@ def run_stage(
                     facts, working = supervisor.facts, working + supervisor.working_seconds
                     done += sum(file.rows for file in files)
             timing = {"startup_seconds": time.monotonic() - began - working, "working_seconds": working}
-    _tidy(store)
+    _tidy(staged.attempt)
     return {"timing": timing if working else {}, **({"engine": facts} if facts else {})}
 
 
@@ -60,7 +60,7 @@ def run_here(reader: Reader, store: TraceStore, worker: Worker) -> dict[str, Any
     for shard in staged.missing:
         rows = concat(list(worker(staged.attempt.read(shard))))
         staged.attempt.save(rows, staged.attempt.piece(shard, finished=True))
-    _tidy(store)
+    _tidy(staged.attempt)
     return {"timing": {}}
 
 
@@ -80,7 +80,7 @@ def _stage_input(source: Source, store: TraceStore, can_regrade: bool) -> Staged
         files = attempt.stage(missing())
         stored.require_all_matched()
     except Exception:
-        end_attempts(store)
+        attempt.end()
         raise
     ungraded = attempt.stage(stored.read(State.UNGRADED), first_file=len(files))
     if files or ungraded:
@@ -98,6 +98,6 @@ def _cut(files: Sequence[Shard], step: Step) -> Iterator[Shard]:
             start, left = start + rows, left - rows
 
 
-def _tidy(store: TraceStore) -> None:
-    end_attempts(store)
-    store.unfinished.delete()
+def _tidy(attempt: Attempt) -> None:
+    attempt.end()
+    attempt.store.unfinished.delete()

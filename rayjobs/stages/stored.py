@@ -13,7 +13,7 @@ from calib.traces.schema import Status, with_columns, write_parquet
 from rayjobs.stages.store import TraceStore, read_piece, read_pieces
 
 # Each stored row keeps its place in the input, and a digest of all that the input said of it.
-STAMPS = ("input_row", "fingerprint")
+STAMPS = PLACE, CONTENT = "calib_row", "calib_fingerprint"
 FIX = "Choose another --out, or delete that folder."
 
 
@@ -25,7 +25,7 @@ class State(IntEnum):
 
 def stamped(batch: pa.Table, first_row: int) -> pa.Table:
     content = fingerprints(batch, (name for name in batch.column_names if name not in STAMPS))
-    return with_columns(batch, input_row=np.arange(len(batch)) + first_row, fingerprint=content)
+    return with_columns(batch, **{PLACE: np.arange(len(batch)) + first_row, CONTENT: content})
 
 
 class StoredRows:
@@ -62,17 +62,18 @@ class StoredRows:
         keys = self.store.keys(rows)
         slots = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         found, stored = self.keys[slots] == keys, self.counting[slots]
-        contents = rows["fingerprint"].to_numpy()
+        kept = found & (self.states[stored] != State.FAILED)  # a failed row may have been mended upstream
+        contents = rows[CONTENT].to_numpy()
         if (unstamped := self.places[stored] < 0).any():
             contents = np.where(unstamped, fingerprints(as_in_format_1(rows), self.compared), contents)
-        if (changed := found & (contents != self.contents[stored])).any():
+        if (changed := kept & (contents != self.contents[stored])).any():
             row = rows.slice(changed.argmax(), 1).to_pylist()[0]
             key = ", ".join(f"{name} {row[name]!r}" for name in self.store.key if row.get(name) is not None)
             raise InputError(
                 f"The input's row ({key}) has changed since {self.store.folder} was written. {FIX}"
             )
         self.new_stamps[:, slots[found]] = [rows[name].to_numpy()[found] for name in STAMPS]
-        return rows.filter(~found | (self.states[stored] == State.FAILED))
+        return rows.filter(~kept)
 
     def require_all_matched(self) -> None:
         if extra := (self.new_stamps[0] < 0).sum():
@@ -97,7 +98,7 @@ class StoredRows:
                 continue
             piece = self._restamped(read_piece(file), span)
             if not done.all():
-                write_parquet(piece.filter(~done), self.store.unfinished / file.name)
+                write_parquet(piece.filter(~done), self.store.unfinished / f"failed-{file.name}")
             if done.any():
                 write_parquet(piece.filter(done), file)
             else:
@@ -121,7 +122,7 @@ class StoredRows:
             State.UNGRADED if self.can_regrade else State.FAILED
         )
         states[has(Status.ENGINE_ERROR)] = State.FAILED
-        if "fingerprint" in piece.column_names:
+        if CONTENT in piece.column_names:
             return np.stack([self.store.keys(piece), states, *(piece[name].to_numpy() for name in STAMPS)])
         carried = read_piece(file, self.carried)
         self.compared = self.compared or carried.column_names

@@ -54,7 +54,7 @@ def test_a_run_grows_anywhere_and_can_be_put_in_the_input_s_order(store, source)
     assert make(store, source("b", "d")) == ["b", "d"]
     assert make(store, source("a", "b", "c", "d")) == ["a", "c"]
     assert make(store, source("d", "c", "b", "a")) == []
-    assert ids(store.read().sort_by("input_row")) == ["d", "c", "b", "a"]
+    assert ids(store.read().sort_by("calib_row")) == ["d", "c", "b", "a"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_run_grows_anywhere_and_can_be_put_in_the_input_s_order(store, source)
     [("ab", {"b": "y"}, "question_id 'b'.* has changed"), ("ac", {}, "1 rows that this run lacks")],
 )
 def test_an_input_that_the_stored_rows_did_not_come_from_is_refused(store, source, names, edited, message):
-    make(store, source("a", "b"), b="engine_error")
+    make(store, source("a", "b"), a="engine_error")
     with pytest.raises(InputError, match=message):
         make(store, source(*names, **edited))
     assert ids(store.read()) == ["a", "b"] and not (store.folder / "shards").exists()
@@ -75,8 +75,29 @@ def test_failures_are_redone_and_an_answer_that_lacks_only_its_label_is_kept(sto
         assert ids(*map(staged.attempt.read, staged.missing)) == ["d"]
         assert ids(*map(staged.attempt.read, staged.ungraded)) == ["b"]
         assert (staged.done, staged.total) == (2, 4)
-    assert make(store, source(*"abcd")) == ["b", "d"]
+    assert make(store, source(*"abcd", d="mended upstream")) == ["b", "d"]
     assert sorted(ids(store.read())) == list("abcd")
+
+
+def test_answers_that_wait_for_a_judge_outlive_any_number_of_interruptions(store, source):
+    staged = _stage_input(source(*"abc"), store, can_regrade=True)
+    attempt, (shard,) = staged.attempt, staged.missing
+    answers = attempt.read(shard)
+    attempt.save(answers, attempt.piece(shard, finished=False))
+    judged = answers.slice(0, 2).append_column("status", [["ok", "grader_error"]])
+    attempt.save(judged, attempt.piece(shard, finished=True))
+    for _ in range(2):
+        staged = _stage_input(source(*"abc"), store, can_regrade=True)
+        assert not staged.missing and sorted(ids(*map(staged.attempt.read, staged.ungraded))) == ["b", "c"]
+
+
+def test_a_growing_file_keeps_its_grader_and_its_own_columns(cli, traces, tmp_path):
+    lines = ["question,gold,response,fingerprint", "a,yes,yes,fp_a"]
+    for more in ([], [f"q{n},Paris,Paris,fp" for n in range(9)]):
+        (tmp_path / "a.csv").write_text("\n".join(lines + more))
+        result = cli("grade", tmp_path / "a.csv", "--out", tmp_path / "run")
+    assert result.status == 2 and "is not yes or no" in result.err
+    assert [(row["grader"], row["fingerprint"]) for row in traces(tmp_path / "run")] == [("yesno", "fp_a")]
 
 
 @pytest.mark.parametrize("edit", [("wrong", "4"), ("0.9", "0.1")], ids=["answer", "confidence"])

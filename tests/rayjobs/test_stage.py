@@ -83,7 +83,7 @@ def test_actors_killed_in_mid_task_and_inside_a_write_lose_and_double_nothing(tm
         return Worker(lambda rows: rows.append_column("second", [[os.getpid()] * len(rows)]))
 
     rows = stage(tmp_path, step(stream), step(name="Second", start=start_second), on_worker=True)
-    assert [row["sample"] for row in rows] == [row["input_row"] for row in rows] == list(range(40))
+    assert [row["sample"] for row in rows] == [row["calib_row"] for row in rows] == list(range(40))
     first, second = ({row[name] for row in rows} for name in ("first", "second"))
     assert len(first) > 1 and not first & second and (tmp_path / "torn").exists()
     assert rows[20]["first"] == rows[21]["first"] != rows[22]["first"]  # saved in mid-shard, and kept

@@ -10,8 +10,7 @@ from stand_in import solve
 
 from calib.traces.readers import read_traces
 from rayjobs.cli.main import parse_job
-
-STAMPS = ("input_row", "fingerprint")
+from rayjobs.stages.stored import STAMPS
 
 
 @pytest.fixture

@@ -39,3 +39,4 @@ def test_rows_differ_as_their_values_do_wherever_they_stand(values):
 def test_what_depends_on_the_other_rows_of_a_file_does_not_count():
     assert of({"a": 1, "b": "x"}) == of({"b": "x", "a": 1.0, "c": None}) == of({"a": "1", "b": "x"})
     assert of({"a": "x", "b": "y"}) != of({"a": "y", "b": "x"})
+    assert of({"a": 12345678901, "b": [1, 2]}) == of({"a": 12345678901.0, "b": [1.0, 2.0]})
