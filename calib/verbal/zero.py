@@ -62,7 +62,6 @@ def start_engine(plan: TrainingPlan) -> Any:
     from transformers.integrations import HfDeepSpeedConfig
 
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # PEFT imports it, and it asks for extras
     if not on_gpu:  # the only switch for a collective that needs a C++ compiler, and spans just one machine
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(distributed.get_backend())
