@@ -74,10 +74,11 @@ def final_box(text: str, truncated: bool) -> Box | None:
         if not box.content or not _lists(text[box.end : listed[0].start]):
             break
         listed.insert(0, box)
-    content = ", ".join(dict.fromkeys(box.content for box in listed))
-    if len(listed) == 1 and content[-1].isdigit() and (unit := _UNIT_AFTER.match(text, last.end)):
-        content += f" {unit[1]}" * bool(re.fullmatch(r"-?[\d.,]+", content))
-    return Box(content, listed[0].start, last.end)
+    if len(listed) > 1:
+        return Box(", ".join(dict.fromkeys(box.content for box in listed)), listed[0].start, last.end)
+    if (unit := _UNIT_AFTER.match(text, last.end)) and re.fullmatch(r"-?[\d.,]+", last.content):
+        return last._replace(content=f"{last.content} {unit[1]}")
+    return last
 
 
 def _closed(text: str, opening: re.Match[str], limit: int) -> Box:

@@ -105,6 +105,7 @@ _BARE = _compiled(
         lambda m: f"{m[1]}{m[3]} {m[2] or 'dollars'}",
     ),
     (r"\\?\$|(?<![\d ])[€£¥₹]|[€£¥₹](?=\d)|^\*\*|\*\*\.?$", ""),
+    (rf"\( ?(?:{TEXT}\{{ ?)?(?:\\?approx(?:imately|\.)?|about) ?\}}? ?(-?[\d.]+) ?\)\s*$", r" \\approx \1"),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\frac\s*(\d|\{\d+\})\s*(\d)", r"\\frac{\1}{\2}"),
     (r"\\frac\s*(\d)\s*\{", r"\\frac{\1}{"),

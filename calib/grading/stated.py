@@ -57,6 +57,7 @@ _SUPPOSED = re.compile(
 _REVISED = re.compile(r"\b(?:now|actually|revis\w+|updat\w+|reflection|second thought|overall|final)\b", re.I)
 _SENTENCE_BREAK = re.compile(r"[.!?]\s|\n")
 _PERCENT_SURE = re.compile(rf"%\** (?:{SURE}|confid|certain|(?:chance|likely|probability).{{1,30}}{_RIGHT})")
+_ASCII_WORDS = [list(filter(str.isascii, row)) for row in (CONFIDENCE_WORDS, PROBABILITY_WORDS)]
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y)\b[^,]*$")
 _ALONE = re.compile(rf"{_MARKUP}{_HEDGE}{_VALUE}[\s*_`\"'$.)\]}}]*", re.IGNORECASE)
 _NEGATION = re.compile(r"(?i:\bnot|\bcannot|\bnever|n['\u2019]t)(?: [a-z]+){0,3} [*_]{0,2}\Z")
@@ -101,12 +102,13 @@ def without_confidence(text: str) -> str:
     ends = lowered[:60] + lowered[-200:]
     if "%" in text and _PERCENT_SURE.search(lowered):
         text = _STATEMENTS[0].sub("", text)
-    if "confidence" in lowered or any(map(ends.__contains__, CONFIDENCE_WORDS)):
+    names, chances = _ASCII_WORDS if ends.isascii() else (CONFIDENCE_WORDS, PROBABILITY_WORDS)
+    if "confidence" in lowered or any(map(ends.__contains__, names)):
         for pattern in _WITH_VALUE:
             text = pattern.sub(_answer_after, text)
         for pattern in _WITHOUT_VALUE:
             text = pattern.sub("", text)
-    if "(correct" in ends or any(map(ends.__contains__, PROBABILITY_WORDS)):
+    if "(correct" in ends or any(map(ends.__contains__, chances)):
         text = _WITH_CHANCE.sub(_answer_after, text) if re.search(r"correct| right|true", ends) else text
         if guess := _GUESS.search(text):
             text = text[: guess.end()] + _WEAKEST.sub("", text[guess.end() :])

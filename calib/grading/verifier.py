@@ -7,6 +7,7 @@ never returns, and after the parent has died, and a busy machine causes no false
 import json
 import logging
 import math
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -18,6 +19,12 @@ from sympy import Eq, Expr, FiniteSet, Interval, MatrixBase, MatrixExpr, Pow, Tu
 from sympy.core.relational import Relational
 
 TINY = 1e-4
+
+_TOKEN = re.compile(r"\d+(?:\.\d+)?|\\[a-zA-Z]+|\S")
+# math-verify decides what these mean: mixed numbers, a product after a slash, and spaced digits.
+_AMBIGUOUS = re.compile(r"\d ?[({]* ?\\frac|\d ?\(\d+/|/ ?[\d.]+ ?[\\(]|/ ?[\\({]|[\d)}] \d|[)}]\d")
+_CLOSING = {"(": ")", "{": "}"}
+_LARGEST = 1e9  # beyond this, a difference of floats may have lost all its digits
 
 
 @lru_cache(maxsize=4096)
@@ -36,6 +43,9 @@ def worked_out(reading: Any) -> Any:
 
 def equal(gold: str, answer: str) -> bool:
     # Most answers are wrong, and their values show it ten times sooner than simplifying does.
+    result = answer if re.search(r"[,;<>!]|or|and|\\[lgn]e", answer) else answer.rpartition("=")[2]
+    if (one := estimate(gold)) and (other := estimate(result)) and not math.isclose(one, other, rel_tol=1e-3):
+        return False
     wanted, given = numbers(gold), numbers(answer)
     if "%" not in gold + answer and is_scalar(gold) and is_scalar(answer) and not close(wanted, given):
         return False
@@ -48,6 +58,8 @@ def equal(gold: str, answer: str) -> bool:
 
 def value(answer: str) -> float | None:
     """The answer as a real number; None if it is anything else."""
+    if estimated := estimate(answer):
+        return estimated
     number = float(numbers(answer)[0]) if is_scalar(answer) and numbers(answer)[0].is_real else math.nan
     return number if math.isfinite(number) else None
 
@@ -79,6 +91,57 @@ def parts(whole: Any) -> list[Any]:
 def close(first: list[Any], second: list[Any]) -> bool:
     pairs = zip(first, second, strict=False)
     return len(first) == len(second) and all(abs(a - b) <= 1e-4 * abs(a) for a, b in pairs)
+
+
+def estimate(expression: str) -> float | None:
+    """The rough value of plain arithmetic, far sooner than by parsing. None for anything else."""
+    if len(expression) > 200 or _AMBIGUOUS.search(expression):
+        return None
+    tokens = ["", *reversed(_TOKEN.findall(expression))]
+    try:
+        value = _sum(tokens)
+    except (ValueError, ArithmeticError, IndexError):
+        return None
+    return value if tokens == [""] and abs(value) > 1e-2 else None
+
+
+def _sum(tokens: list[str]) -> float:
+    total = 0.0 if tokens[-1] == "-" else _product(tokens)
+    while tokens[-1] in ("+", "-"):
+        total += (1 if tokens.pop() == "+" else -1) * _product(tokens)
+    return total
+
+
+def _product(tokens: list[str]) -> float:
+    product = _power(tokens)
+    while tokens[-1] not in ("", "+", "-", ")", "}"):
+        sign = tokens.pop() if tokens[-1] in ("*", "/", "\\cdot", "\\times") else "*"
+        product = product / _power(tokens) if sign == "/" else product * _power(tokens)
+    if abs(product) > _LARGEST:
+        raise OverflowError
+    return product
+
+
+def _power(tokens: list[str]) -> float:
+    base = _atom(tokens)
+    if tokens[-1] != "^":
+        return base
+    tokens.pop()
+    return math.pow(base, _atom(tokens))
+
+
+def _atom(tokens: list[str]) -> float:
+    token = tokens.pop()
+    if token in _CLOSING:
+        inside = _sum(tokens)
+        if tokens.pop() != _CLOSING[token]:
+            raise ValueError(token)
+        return inside
+    if token == "\\frac":
+        return _atom(tokens) / _atom(tokens)
+    if token == "\\sqrt":
+        return math.sqrt(_atom(tokens))
+    return math.pi if token == "\\pi" else float(token)
 
 
 def serve(seconds: float) -> None:

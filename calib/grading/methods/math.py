@@ -13,6 +13,7 @@ from calib.grading.protocol import GraderOptions, Method, Verdict
 from calib.grading.values import concluding_value, is_value, stated_value
 from calib.traces.cells import MISSING
 
+_PLACEHOLDERS = MISSING - {"none"}
 _SOLUTION = re.compile(
     r"\\boxed|\\fbox|####|(?i:answer)|(?:^|\s)(?:is|are|[Ss]o|we|We|Thus|Therefore)[,:]? .*[\d$\\]"
 )
@@ -43,7 +44,7 @@ class Math(Method):
 
     def has_gold(self, golds: tuple[str, ...]) -> bool:
         """Tables hold `NaN` or `n/a` in place of a number. "None" can be a problem's answer."""
-        return any(gold.lower() not in MISSING or gold.lower() == "none" for gold in golds)
+        return not _PLACEHOLDERS.issuperset(map(str.lower, golds))
 
     def compare(self, answer: str, golds: tuple[str, ...], question: str) -> Verdict:
         verdict: Verdict = False

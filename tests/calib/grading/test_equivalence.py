@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from calib.grading.checker import TIMEOUT_SECONDS, Checker, shared_checker
 from calib.grading.equivalence import equivalent, form_of
 from calib.grading.groups import AnswerGroups
+from calib.grading.verifier import estimate, numbers
 
 seeded = settings(derandomize=True, deadline=None)
 
@@ -125,6 +126,22 @@ def test_grouping_numbers_and_prose_starts_no_process(monkeypatch):
 )
 def test_groups_keep_units_apart_and_join_sentences(answers, groups):
     assert group_equivalent(answers, "Who wrote Hamlet?") == groups
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [r"-2^{2}+3\sqrt{5}", r"\frac{1+\sqrt{2}}{3}\pi", "12(4-1.5)^2", "37/3-3", r"2\cdot3^{-1}", "8/2/2"],
+)
+def test_an_estimate_is_math_verifys_value(expression):
+    assert estimate(expression) == pytest.approx(float(numbers(expression)[0]))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [r"2\frac{1}{2}", r"1/2\pi", "2x", "(1,2)", r"\sqrt[3]{8}", r"\sqrt{-1}", "10^{20}+1-10^{20}", "(1", ""],
+)
+def test_what_is_not_plain_arithmetic_has_no_estimate(expression):
+    assert estimate(expression) is None
 
 
 def test_exact_groups_compare_raw_strings():
