@@ -21,7 +21,7 @@ from rayjobs.settings.base import JobSettings
 from rayjobs.settings.run import RunSettings
 
 # The jobs whose results the report shows, in this order. The others prepare for them.
-REPORTED = ("evaluate", "cascade", "correct", "tune", "vote", "sweep", "sts")
+REPORTED = ("evaluate", "fit", "cascade", "correct", "tune", "vote", "sweep", "sts")
 
 
 def run(settings: RunSettings) -> Outcome:

@@ -68,4 +68,4 @@ def run(settings: SpeculateSettings) -> Outcome:
 def _start(speculator: Callable[[], Speculator], on_gpu: bool) -> Worker:
     if on_gpu:
         require_cuda()
-    return Worker(speculator())
+    return Worker(started := speculator(), engine=started)

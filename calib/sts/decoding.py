@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calib.engines.protocol import Progress
 from calib.engines.sampler import sample
 from calib.errors import JobError
 from calib.models.slots import SlotCache, Span, forward, share_key_heads
@@ -59,6 +60,7 @@ class SpeculativeDecoder:
         self.target, self.drafter, self.stop_tokens, self.decoding = target, drafter, stop_tokens, decoding
         self.calibration = decoding.calibration or Calibration.identity(drafter.block_size)
         self.device, self.vocab_size = target.device, target.config.get_text_config().vocab_size
+        self.progress = Progress(0, 0)
         share_key_heads(target)
 
     def generate(self, prompts: Sequence[list[int]], seeds: Sequence[int]) -> list[Answer]:
@@ -74,6 +76,7 @@ class SpeculativeDecoder:
         capacity = max(map(len, prompts), default=0) + self.decoding.max_tokens + self.drafter.block_size
         self.target_cache, self.draft_cache = SlotCache(slots, capacity), SlotCache(slots, capacity)
         running: list[Answer] = []  # in the order of their slots
+        written = self.progress.tokens
         while waiting or running:
             free = slots - len(running)
             with _explaining_memory(slots, capacity):
@@ -84,7 +87,11 @@ class SpeculativeDecoder:
                     running += joining
                 else:
                     self._round(running)
+            self.progress = Progress(
+                len(waiting) + len(running), written + sum(len(each.tokens) for each in answers)
+            )
             yield from self._retire(running)
+        self.progress = self.progress._replace(in_flight=0)
 
     def _prefill(self, answers: list[Answer], first_slot: int) -> None:
         width = max(len(answer.prompt) for answer in answers)

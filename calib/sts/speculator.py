@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import pyarrow as pa
 
+from calib.engines.protocol import Progress
 from calib.engines.seeds import request_seed
 from calib.models.chat import REFUSALS
 from calib.models.loading import end_tokens, load_model
@@ -43,6 +44,9 @@ class Speculator:
             seeds.append(request_seed(self.seed, rows["question_id"][place].as_py(), 0))
         for answer in self.decoder.stream(prompts, seeds):
             yield self._trace(rows.slice(places[answer.index], 1), answer, Status.OK)
+
+    def progress(self) -> Progress:
+        return self.decoder.progress
 
     def _prompt(self, query: Query) -> list[int] | Status:
         """Its tokens, or why it cannot be answered."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from calib.errors import InputError, JobError, RiskExceeded
+from rayjobs.cli.help import JobCommand
 from rayjobs.cli.text import printable
 from rayjobs.settings import JOBS, settings_class
 
@@ -57,9 +58,7 @@ def _job_command(job: str) -> click.Command:
         import_module(f"rayjobs.{job}").run(settings)
 
     config = click.Option(["--config"], metavar="FILE", help="A YAML file of settings. Flags win over it.")
-    return click.Command(
-        job, params=[*parameters(settings_class(job)), config], callback=start, help=JOBS[job]
-    )
+    return JobCommand(job, params=[*parameters(settings_class(job)), config], callback=start, help=JOBS[job])
 
 
 def _settings(job: str, context: click.Context) -> "JobSettings":

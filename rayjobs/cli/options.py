@@ -13,10 +13,11 @@ METAVARS = {int: "N", float: "X"}
 
 
 def parameters(model: type[JobSettings]) -> list[click.Parameter]:
-    """The job's own settings first, then those that it shares."""
+    """What is required, the job's own settings, and then those that it shares."""
     owners = [getattr(base, "__annotations__", {}) for base in model.__mro__]
     names = dict.fromkeys(name for owner in owners for name in owner if name in model.model_fields)
-    return [_parameter(name, model.model_fields[name]) for name in names]
+    required_first = sorted(names, key=lambda name: not model.model_fields[name].is_required())
+    return [_parameter(name, model.model_fields[name]) for name in required_first]
 
 
 def given_values(model: type[JobSettings], context: click.Context) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from rayjobs.settings import JOBS
 from rayjobs.settings.base import JobSettings
 from rayjobs.settings.loading import build_settings, parse_yaml, read_yaml, suggestion
 
+STEP_JOBS = JOBS.keys() - {"run", "check", "serve"}
 SHIPPED = {file.stem: str(file) for file in sorted(Path(__file__).parent.glob("*.yaml"))}
 PARTS = ("description", "values", "steps")
 REFERENCE = re.compile(r"\$\{([\w-]+)\}")
@@ -60,8 +61,8 @@ def _read(source: str) -> tuple[dict[str, Any], dict[str, Any]]:
                 f"{source}: rename the step {name}. Use a word that no value has, nor figures or tables."
             )
         job = str(step.get("job")) if isinstance(step, dict) else ""
-        if job not in JOBS or job == "run":
-            raise InputError(f"{source}, step {name}: set `job`. {suggestion(job, JOBS.keys() - {'run'})}")
+        if job not in STEP_JOBS:
+            raise InputError(f"{source}, step {name}: set `job`. {suggestion(job, STEP_JOBS)}")
     return values, steps
 
 

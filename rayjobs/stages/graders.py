@@ -10,6 +10,8 @@ from calib.engines.protocol import EngineConfig
 from calib.engines.registry import DEFAULT_SERVER
 from calib.grading.grader import GRADED_COLUMNS, MixedGrader, kept_verdicts
 from calib.grading.methods.function import function_identity
+from calib.grading.methods.judge import judge_request
+from calib.grading.protocol import Case
 from calib.grading.registry import find_grader
 from calib.storage import Location
 from rayjobs.runtime.resources import Pool, light_pool
@@ -82,7 +84,8 @@ class Grading:
         if not self.judge:
             return Step("Grade", self.start, light_pool(workers, beside=beside), THREADS, ROWS_PER_BATCH)
         pool = engine_pool(self.judge, self.settings.model_copy(update={"workers": workers}))
-        step = engine_step("Judge", self.judge, pool, lambda _, rows: rows, MOST_ROWS_PER_BATCH)
+        trial = judge_request(Case())
+        step = engine_step("Judge", self.judge, pool, lambda _, rows: rows, MOST_ROWS_PER_BATCH, trial=trial)
         return replace(step, start=partial(self._start_judge, step.start, store.traces.files(".parquet")))
 
     def _start_judge(self, start_engine: Callable[[], Worker], earlier: Sequence[Location]) -> Worker:

@@ -13,6 +13,11 @@ def test_every_setting_has_help(cli, job):
     assert [name for name, field in settings_class(job).model_fields.items() if not field.description] == []
 
 
+def test_the_common_flags_come_first(cli):
+    main = cli("generate", "--help").out.split("Main options:")[1].split("\n\n")[0]
+    assert all(flag in main for flag in ("--model", "--dataset", "--out")) and "--judge" not in main
+
+
 def test_help_imports_nothing_heavy():
     program = (
         "import sys; from rayjobs.cli.main import main; from rayjobs.settings import JOBS\n"

@@ -1,5 +1,0 @@
-"""Goes once its users import `Answerer`."""
-
-from calib.sampling.answers import Answerer
-
-Asking = Answerer
