@@ -1,7 +1,10 @@
 """`sweep`: Ray Tune searches CDG's weights, and the best cell is judged on other questions."""
 
 from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
 
+from calib.report.page import prepare_drawing
 from calib.traces.schema import write_parquet
 from calib.voting.cells import grid, score_trial
 from calib.voting.search import GridSearch, OptunaSearch
@@ -9,7 +12,7 @@ from calib.voting.sweep import Sweep
 from rayjobs.runs.folder import Outcome, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.settings.sweep import SweepSettings
-from rayjobs.stages.sample_sets import SampleSetSource
+from rayjobs.stages.sample_sets import SampleSetSource, meanwhile
 
 SCORES_PER_WORKER = 200_000_000  # about as long as another actor takes to start
 
@@ -29,7 +32,8 @@ def run(settings: SweepSettings) -> Outcome:
             stack.enter_context(connect())
         sweep = Sweep(source.read(search.positions), settings.folds, settings.seed)
         folder = stack.enter_context(open_folder(settings))
-        stack.enter_context(connect())
+        with meanwhile(partial(import_module, "tensorboardX"), prepare_drawing):
+            stack.enter_context(connect())
         from rayjobs.trials.driver import real_cores, run_trials
 
         scores = search.size * sum(sums.means.size for sums in sweep.sums)

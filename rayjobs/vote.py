@@ -5,6 +5,7 @@ from dataclasses import fields
 from functools import partial
 from importlib import import_module
 
+from calib.report.page import prepare_drawing
 from calib.traces.schema import write_parquet
 from calib.voting.analysis import analyse
 from calib.voting.options import VoteOptions
@@ -21,7 +22,7 @@ def run(settings: VoteSettings) -> Outcome:
     if settings.dry_run:
         return planned(settings, **source.plan)
     with connect() if source.is_large else nullcontext():
-        sample_sets = source.read(positions, preload=partial(import_module, "scipy.stats"))
+        sample_sets = source.read(positions, prepare_drawing, partial(import_module, "scipy.stats"))
     answers, votes, summary, sections = analyse(sample_sets, options, source.notes)
     with open_folder(settings) as folder:
         write_parquet(votes, folder / "votes.parquet")

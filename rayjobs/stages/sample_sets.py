@@ -1,13 +1,13 @@
 """Reading traces into sample sets for `vote` and `sweep`: on the driver, or through Ray Data when large."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from calib.report.page import prepare_drawing
 from calib.storage import Location
 from calib.traces.readers import iter_traces, list_parts
 from calib.voting.grouping import build_sample_sets
@@ -15,6 +15,15 @@ from calib.voting.reading import READING, number_samples, reduce_batches, reduce
 from calib.voting.sample_set import SampleSet
 from rayjobs.cli.console import progress, say
 from rayjobs.settings.sample_sets import SampleSetSettings
+
+
+@contextmanager
+def meanwhile(*loads: Callable[[], object]) -> Iterator[None]:
+    """Run slow imports beside a block that mostly waits. One that fails does so again where it is needed."""
+    with ThreadPoolExecutor(1) as pool:
+        for load in loads:
+            pool.submit(load)
+        yield
 
 
 class SampleSetSource:
@@ -39,19 +48,15 @@ class SampleSetSource:
             "input_notes": self.notes,
         }
 
-    def read(
-        self, positions: Sequence[float], preload: Callable[[], object] | None = None
-    ) -> list[SampleSet]:
-        """A large source needs Ray to be connected. `preload` imports what the caller needs next."""
+    def read(self, positions: Sequence[float], *loads: Callable[[], object]) -> list[SampleSet]:
+        """A large source needs Ray to be connected. `loads` import what the caller needs next."""
         settings = self.settings
         if self.is_large:
             reduced = self._reduce_on_ray(positions)
         else:
             reduced = reduce_batches(iter_traces(settings.inputs, **self.reading), positions, settings.window)
         say(*self.notes)
-        with ThreadPoolExecutor(1) as meanwhile:  # joining equal answers is mostly waiting for math-verify
-            for load in filter(None, (prepare_drawing, preload)):
-                meanwhile.submit(load)
+        with meanwhile(*loads):  # joining equal answers is mostly waiting for math-verify
             options = settings.model_dump(include={"exact_answers", "grader"})
             return build_sample_sets(stack(reduced), positions, settings.window, **options)
 
