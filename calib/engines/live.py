@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-import numpy as np
+from calib.engines.protocol import Completion, Reading, ReadingResult, Request
+from calib.engines.tokens import MEASURES, PieceDecoder
 
-from calib.engines.protocol import Completion, Request
+CONFIDENCE = MEASURES.index("confidence")
 
 
 @dataclass(eq=False)
@@ -21,7 +22,23 @@ class LiveTrace:
     future: Future[Completion] = field(default_factory=Future)
     tokens: array = field(default_factory=lambda: array("i"))
     confidence: array = field(default_factory=lambda: array("f"))
+    measures: array = field(default_factory=lambda: array("f"))
     window_sum: float = 0.0
+    decoder: PieceDecoder | None = None  # for `on_text`
+    unsent: str = ""
+
+    def add_measures(self, measures: Sequence[float]) -> None:
+        self.add_confidence(measures[CONFIDENCE])
+        self.measures.extend(measures)
+
+    def send_text(self) -> None:
+        """What may be the beginning of a stop text is held back."""
+        if self.decoder and self.request.on_text:
+            self.unsent += self.decoder(self.tokens[-1])
+            ready = len(self.unsent) - max(map(len, self.request.sampling.stop), default=0)
+            if ready > 0:
+                self.request.on_text(self.unsent[:ready])
+                self.unsent = self.unsent[ready:]
 
     def add_confidence(self, value: float) -> None:
         self.confidence.append(value)
@@ -43,11 +60,9 @@ class LiveTrace:
 
 
 @dataclass(eq=False)
-class Reading:
-    prompt: Sequence[int]
-    token_ids: tuple[int, ...]
-    use_adapter: bool
-    future: Future[np.ndarray] = field(default_factory=Future)
+class LiveReading:
+    reading: Reading
+    future: Future[ReadingResult] = field(default_factory=Future)
 
 
-Pending = LiveTrace | Reading
+Pending = LiveTrace | LiveReading

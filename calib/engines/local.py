@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
-from calib.engines.live import LiveTrace, Pending, Reading
-from calib.engines.protocol import Completion, Progress, Request
+from calib.engines.live import LiveReading, LiveTrace, Pending
+from calib.engines.protocol import Completion, Progress, Reading, ReadingResult, Request
+from calib.engines.tokens import MEASURES, PieceDecoder, Tokens, decode_pieces
 from calib.errors import EngineDied, InputError
 from calib.models.chat import REFUSALS, Chat
 from calib.models.thoughts import opened_by
@@ -72,23 +73,16 @@ class LocalEngine(ABC):
                 continue
             thinks = self.chat.thinking and not request.prefill
             allowed = request.sampling.max_tokens + (request.sampling.thinking_tokens if thinks else 0)
-            traces.append(LiveTrace(request, prompt, allowed, min(allowed, left), opening, future))
+            traces.append(trace := LiveTrace(request, prompt, allowed, min(allowed, left), opening, future))
+            if request.on_text:
+                trace.decoder, trace.unsent = PieceDecoder(self.chat.tokenizer), opening
         self._enqueue(traces)
         return futures
 
-    def logprobs(
-        self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool
-    ) -> np.ndarray:
-        readings = {
-            index: Reading(row, tuple(token_ids), use_adapter)
-            for index, row in enumerate(rows)
-            if len(row) < self.max_length
-        }
-        self._enqueue(list(readings.values()))
-        result = np.full((len(rows), len(token_ids)), np.nan, np.float32)
-        for index, reading in readings.items():
-            result[index] = reading.future.result()
-        return result
+    def read(self, readings: Sequence[Reading]) -> list[ReadingResult | None]:
+        work = [LiveReading(one) if len(one.tokens) < self.max_length else None for one in readings]
+        self._enqueue(list(filter(None, work)))
+        return [item.future.result() if item else None for item in work]
 
     def abort(self, futures: Iterable[Future[Completion]]) -> None:
         with self._changed:
@@ -107,6 +101,7 @@ class LocalEngine(ABC):
         self._tokens_written += 1
         if token in self.end_tokens or self._has_stop_text(trace):
             return "stop"
+        trace.send_text()
         if len(trace.tokens) == trace.max_tokens:
             return "length"
         return "low_confidence" if trace.below_floor else None
@@ -119,7 +114,12 @@ class LocalEngine(ABC):
             return self.fail(trace, self._memory_advice)  # the machine's limit says nothing of the answer
         text = trace.request.sampling.cut(self._text(trace))
         confidence = np.array(trace.confidence) if trace.request.sampling.token_confidence else None
-        return trace.future.set_result(Completion(text, len(tokens), len(trace.prompt), reason, confidence))
+        completion = Completion(text, len(tokens), len(trace.prompt), reason, confidence)
+        if trace.request.sampling.token_details:
+            pieces = decode_pieces(self.chat.tokenizer, self._written(trace))
+            measures = np.array(trace.measures, np.float32).reshape(-1, len(MEASURES))
+            completion.tokens = Tokens(pieces, measures[: len(pieces)])
+        return trace.future.set_result(completion)
 
     def fail(self, trace: LiveTrace, reason: str) -> None:
         trace.future.set_result(Completion(None, status=Status.ENGINE_ERROR, error=reason))
@@ -129,9 +129,11 @@ class LocalEngine(ABC):
 
         So does a mark that ended the prompt: without it, thinking that is cut off would read as an answer.
         """
+        return trace.opening + self.chat.tokenizer.decode(self._written(trace))
+
+    def _written(self, trace: LiveTrace) -> list[int]:
         tokens = trace.tokens.tolist()
-        ended = tokens and tokens[-1] in self.end_tokens
-        return trace.opening + self.chat.tokenizer.decode(tokens[:-1] if ended else tokens)
+        return tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens
 
     def _has_stop_text(self, trace: LiveTrace) -> bool:
         if not (stops := trace.request.sampling.stop):

@@ -107,7 +107,7 @@ class OpenAIEngine:
         """Calls again for as long as the server's answer teaches something that changes the call."""
         pauses, is_limited = list(NOT_FOUND_PAUSES), True
         while True:
-            body = self._body(request, is_limited)
+            body = self.body(request, is_limited)
             try:
                 # The client's typed parse would take thirty times as long.
                 response = self.client.chat.completions.with_raw_response.create(
@@ -118,7 +118,7 @@ class OpenAIEngine:
                     time.sleep(pauses.pop(0))
                 elif (name := unsupported_parameter(error)) in body:
                     self._learn(name, None)
-                elif is_limited and NO_ROOM.search(error_words(error)) and self._body(request, False) != body:
+                elif is_limited and NO_ROOM.search(error_words(error)) and self.body(request, False) != body:
                     is_limited = False
                 else:
                     raise
@@ -128,15 +128,15 @@ class OpenAIEngine:
             self.most_logprobs = max(self.most_logprobs, *map(len, reply.tops), 0)
             if reply.shows_thinking:
                 self._learn("thinks", True)
-                if self._body(request, is_limited) != body:
+                if self.body(request, is_limited) != body:
                     continue
-            return reply.completion(request, bool(body.get("logprobs") and request.sampling.token_confidence))
+            return reply.completion(request, bool(body.get("logprobs")))
 
     def _learn(self, name: str, value: Any) -> None:
         with self.lock:
             self.config = replace(self.config, engine_args=self.config.engine_args | {name: value})
 
-    def _body(self, request: Request, is_limited: bool) -> dict[str, Any]:
+    def body(self, request: Request, is_limited: bool) -> dict[str, Any]:
         """Unless `is_limited`, a model that thinks gets whatever room the server's context leaves."""
         sampling, template = request.sampling, dict(self.config.template_args)
         given = {name: value for name, value in self.config.engine_args.items() if name not in NOT_SENT}
@@ -155,8 +155,8 @@ class OpenAIEngine:
             "reasoning_effort": template.pop("reasoning_effort", None),
             "chat_template_kwargs": template or None,
         }
-        if sampling.token_confidence and given.get("logprobs", True):
-            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        if (sampling.needs_top or sampling.token_details) and given.get("logprobs", True):
+            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS if sampling.needs_top else None}
         if not given.get("logprobs", True):
             del given["logprobs"]  # some servers refuse the very name
         return {name: value for name, value in (body | given).items() if value is not None}

@@ -1,12 +1,13 @@
 """What every engine takes and gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from calib.engines.tokens import Tokens
 from calib.models.chat import Chat, Message
 from calib.models.thoughts import split_thinking
 from calib.traces.schema import Status
@@ -24,6 +25,14 @@ class Sampling:
     stop: tuple[str, ...] = ()
     token_confidence: bool = False
     thinking_tokens: int = 0  # added to `max_tokens` for a model that thinks first
+    token_details: bool = False  # fill in the completion's `tokens`
+    alternatives: bool = False  # with all their measures, which a server takes longer to send
+    choices: tuple[str, ...] = ()  # for a server: the words in lower case, of which the answer is one
+
+    @property
+    def needs_top(self) -> bool:
+        """Whether a server must send the top 20 log-probabilities of each token."""
+        return self.token_confidence or self.alternatives or bool(self.choices)
 
     def cut(self, text: str) -> str:
         """The text up to the first stop text that follows any thinking."""
@@ -51,6 +60,8 @@ class Request:
     seed: int = 0
     use_adapter: bool = False
     floor: Floor | None = None
+    # An engine that holds the model calls this on its own thread, with the beginning of the text as it grows.
+    on_text: Callable[[str], None] | None = None
 
 
 @dataclass
@@ -64,6 +75,25 @@ class Completion:
     token_confidence: np.ndarray | None = None
     status: Status = Status.OK
     error: str | None = None
+    tokens: Tokens | None = None
+    choices: np.ndarray | None = None  # the log-probability of each of the sampling's
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A text that exists, and what is asked of it."""
+
+    tokens: Sequence[int]
+    use_adapter: bool = False
+    choices: tuple[int, ...] = ()  # tokens that may come next
+    measured: range = range(0)  # the places of the tokens whose measures are wanted; never the first
+    states: range = range(0)  # those whose hidden states are
+
+
+class ReadingResult(NamedTuple):
+    choices: np.ndarray | None = None  # raw log-probabilities
+    measures: np.ndarray | None = None  # [token, MEASURES]
+    states: np.ndarray | None = None  # after the middle layer: the mean of all but the last, then the last
 
 
 @dataclass(frozen=True)
@@ -115,10 +145,8 @@ class TokenEngine(Engine, Protocol):
     chat: Chat
     max_length: int
 
-    def logprobs(
-        self, rows: Sequence[Sequence[int]], token_ids: Sequence[int], use_adapter: bool
-    ) -> np.ndarray:
-        """[rows, token_ids] raw log-probabilities of the token after each row; NaN if it is too long."""
+    def read(self, readings: Sequence[Reading]) -> list[ReadingResult | None]:
+        """What they begin with is run once, where the engine can. None for one that is too long."""
         ...
 
 

@@ -23,6 +23,8 @@ class Ability(Enum):
     ABORTS = "abort a trace and give what it has written"
     SPLITS_MODEL = "split a model over several GPUs"
     MATCHES_TRAINING = "read probabilities by training's own path"
+    READS_ALL_TOKENS = "give the whole distribution of each token"
+    READS_STATES = "read the model's hidden states"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ ENGINES = {
         "calib.engines.vllm:VllmEngine", _LOCAL | {Ability.SPLITS_MODEL}, "calib.engines.start:vllm_obstacle"
     ),
     "transformers": EngineKind(
-        "calib.engines.transformers:TransformersEngine", _LOCAL | {Ability.MATCHES_TRAINING}
+        "calib.engines.transformers:TransformersEngine",
+        _LOCAL | {Ability.MATCHES_TRAINING, Ability.READS_ALL_TOKENS, Ability.READS_STATES},
     ),
     DEFAULT_SERVER: EngineKind("calib.engines.openai:OpenAIEngine"),
 }

@@ -1,13 +1,18 @@
 """A server's chat completion, parsed into only the fields that are used."""
 
+import codecs
 import json
 import re
+from typing import Any
 
 import msgspec
+import numpy as np
 
-from calib.engines.logprobs import token_confidences
+from calib.engines.logprobs import choice_logprobs, server_measures, token_confidences
 from calib.engines.protocol import Completion, Request
+from calib.engines.tokens import Tokens
 from calib.grading.thinking import after_thinking
+from calib.models.thoughts import split_thinking
 from calib.traces.schema import Status
 
 NO_LOGPROBS = "The server gave no top log-probabilities."
@@ -22,6 +27,9 @@ class _Alternative(msgspec.Struct, gc=False):
 
 
 class _Token(msgspec.Struct, gc=False):
+    token: str | None = None
+    bytes: list[int] | None = None
+    logprob: float | None = None
     top_logprobs: list[_Alternative] | None = None
 
 
@@ -69,6 +77,7 @@ class Reply:
             body = msgspec.json.decode(content, type=_Body, strict=False)
         except ValueError:  # servers also write NaN, -Infinity and halves of characters, which JSON forbids
             body = msgspec.convert(json.loads(content.decode(errors="replace")), _Body, strict=False)
+        self.content = content
         choice, usage = (body.choices or [_Choice()])[0], body.usage or _Usage()
         message = choice.message or _Message()
         parts = message.content if isinstance(message.content, list) else [_Part(message.content)]
@@ -77,10 +86,8 @@ class Reply:
         self.is_refusal, self.finish_reason = bool(message.refusal), choice.finish_reason
         self.tokens, self.prompt_tokens = usage.completion_tokens or 0, usage.prompt_tokens or 0
         self.hidden_tokens = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
-        self.tops = [
-            [alternative.logprob for alternative in token.top_logprobs or ()]
-            for token in (choice.logprobs or _Logprobs()).content or ()
-        ]
+        self.written = (choice.logprobs or _Logprobs()).content or []
+        self.tops = [[other.logprob for other in token.top_logprobs or ()] for token in self.written]
 
     @property
     def shows_thinking(self) -> bool:
@@ -88,18 +95,49 @@ class Reply:
         is_marked = after_thinking(self.text) != self.text.strip()
         return bool(self.reasoning or self.hidden_tokens or wrote_nothing or is_marked)
 
-    def completion(self, request: Request, needs_logprobs: bool) -> Completion:
-        counts = self.tokens, self.prompt_tokens
+    def completion(self, request: Request, has_logprobs: bool) -> Completion:
+        """Unless `has_logprobs`, the server was not asked for them."""
+        counts, sampling = (self.tokens, self.prompt_tokens), request.sampling
         if self.is_refusal:  # the model's own choice to give no answer
             return Completion("", *counts, "refusal")
-        confidence = token_confidences(self.tops) if needs_logprobs else None
-        if fault := self._fault() or (needs_logprobs and confidence is None and NO_LOGPROBS):
+        confidence = token_confidences(self.tops) if has_logprobs and sampling.needs_top else None
+        lacks = confidence is None if sampling.needs_top else sampling.token_details and not self.written
+        if fault := self._fault() or (has_logprobs and lacks and NO_LOGPROBS):
             return Completion(None, *counts, status=Status.ENGINE_ERROR, error=fault)
         text = request.sampling.cut(self.text)  # the server may not have been given the stop texts
         finish_reason = self.finish_reason if text == self.text else "stop"
         if self.reasoning and request.sampling.token_confidence:  # the trace is all that the model wrote
             text = f"<think>\n{self.reasoning}\n</think>\n\n{text}"
-        return Completion(text, *counts, finish_reason, confidence)
+        completion = Completion(
+            text, *counts, finish_reason, confidence if sampling.token_confidence else None
+        )
+        if sampling.token_details and self.written:
+            logprobs = [token.logprob for token in self.written]
+            completion.tokens = Tokens(self._pieces(), server_measures(logprobs, self.tops, confidence))
+        if sampling.choices and self.written:
+            completion.choices = self._choices(sampling.choices)
+        return completion
+
+    def _pieces(self) -> list[str]:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        return [
+            decode(bytes(token.bytes)) if token.bytes else whole_characters(token.token or "")
+            for token in self.written
+        ]
+
+    def _choices(self, words: tuple[str, ...]) -> np.ndarray | None:
+        """At the first word after the thinking."""
+        # Only now are the alternatives' texts parsed, which would double the time of every other reply.
+        tokens: list[Any] = json.loads(self.content.decode(errors="replace"))["choices"][0]["logprobs"][
+            "content"
+        ]
+        pieces = self._pieces()
+        thinking, text = len(split_thinking("".join(pieces))[0]), 0
+        for token, piece in zip(tokens, pieces, strict=True):
+            if (text := text + len(piece)) > thinking and any(map(str.isalpha, piece)):
+                listed = [(other["token"], other["logprob"]) for other in token.get("top_logprobs") or ()]
+                return choice_logprobs(listed, words)
+        return None
 
     def _fault(self) -> str | None:
         """Why this reply says nothing of whether the model knows the answer."""

@@ -7,11 +7,25 @@ from calib.engines.protocol import TOP_LOGPROBS, Sampling
 
 # A nucleus nearly always lies within this many tokens, which saves sorting the vocabulary.
 CANDIDATES = 256
+NO_CHANCE = -60.0  # below the largest logit: keeps out minus infinity, and slow subnormal numbers
 
 
 def token_confidence(logits: Tensor) -> Tensor:
     """[row]: minus the mean of the largest raw log-probabilities."""
     return logits.logsumexp(dim=-1) - logits.topk(TOP_LOGPROBS, sorted=False).values.mean(dim=-1)
+
+
+def token_measures(logits: Tensor, tokens: Tensor) -> Tensor:
+    """[row, MEASURES] for each row's token."""
+    top = logits.topk(TOP_LOGPROBS).values
+    shifted = (logits - top[:, :1]).clamp_(min=NO_CHANCE)
+    weights = shifted.exp()
+    total = weights.sum(dim=-1)
+    entropy = total.log() - weights.mul_(shifted).sum(dim=-1) / total
+    offset = top[:, :1] + total.log()[:, None]
+    logprob, top = (logits.gather(1, tokens[:, None]) - offset)[:, 0], top - offset
+    margin, top_entropy = top[:, 0].exp() - top[:, 1].exp(), torch.special.entr(top.exp()).sum(dim=-1)
+    return torch.stack([logprob, -top.mean(dim=-1), margin, top_entropy, entropy], dim=1)
 
 
 def choose_tokens(logits: Tensor, sampling: Sampling, uniform: Tensor) -> Tensor:

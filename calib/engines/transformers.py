@@ -5,17 +5,18 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any
 
 import psutil
 import torch
 
-from calib.engines.live import LiveTrace, Reading
+from calib.engines.live import LiveReading, LiveTrace
 from calib.engines.local import NOT_FINITE, LocalEngine
 from calib.engines.prefill import Prefiller
 from calib.engines.protocol import EngineConfig
-from calib.engines.sampler import choose_tokens, token_confidence
+from calib.engines.reading import read
+from calib.engines.sampler import choose_tokens, token_confidence, token_measures
 from calib.errors import InputError
 from calib.models.chat import Chat
 from calib.models.loading import context_length, end_tokens, load_model, load_tokenizer, local_copy
@@ -63,7 +64,7 @@ class TransformersEngine(LocalEngine):
     def step(self) -> None:
         arrived = [self.waiting.popleft() for _ in range(len(self.waiting))]
         self.queue += [work for work in arrived if isinstance(work, LiveTrace)]
-        self._read([work for work in arrived if isinstance(work, Reading)])
+        self._read([work for work in arrived if isinstance(work, LiveReading)])
         if self.queue and not self.rows:
             self._prepare_cache()
         with self._weights(self.use_adapter):
@@ -114,13 +115,13 @@ class TransformersEngine(LocalEngine):
     def _weights(self, use_adapter: bool) -> AbstractContextManager:
         return self.model.disable_adapter() if self.has_adapter and not use_adapter else nullcontext()
 
-    def _read(self, readings: list[Reading]) -> None:
-        for (token_ids, use_adapter), alike in groupby(readings, lambda r: (r.token_ids, r.use_adapter)):
-            group = list(alike)
+    def _read(self, arrived: list[LiveReading]) -> None:
+        for use_adapter in {work.reading.use_adapter for work in arrived}:
+            group = [work for work in arrived if work.reading.use_adapter == use_adapter]
             with self._weights(use_adapter):
-                logprobs = self.packed.logprobs([reading.prompt for reading in group], token_ids).numpy()
-            for reading, values in zip(group, logprobs, strict=True):
-                reading.future.set_result(values)
+                results = read(self.packed, [work.reading for work in group])
+            for work, result in zip(group, results, strict=True):
+                work.future.set_result(result)
 
     def _prepare_cache(self) -> None:
         """With nothing running, shape the cache for the prompts that are next."""
@@ -186,8 +187,12 @@ class TransformersEngine(LocalEngine):
             uniform = torch.tensor(
                 [row.random.random() for row in rows], dtype=torch.float64, device=logits.device
             )
-            tokens.update(zip(slots, choose_tokens(chosen, sampling, uniform).tolist(), strict=True))
-            if sampling.token_confidence:
+            drawn = choose_tokens(chosen, sampling, uniform)
+            tokens.update(zip(slots, drawn.tolist(), strict=True))
+            if sampling.token_details:
+                for row, measures in zip(rows, token_measures(chosen, drawn).tolist(), strict=True):
+                    row.trace.add_measures(measures)
+            elif sampling.token_confidence:
                 for row, value in zip(rows, token_confidence(chosen).tolist(), strict=True):
                     row.trace.add_confidence(value)
         return tokens

@@ -1,4 +1,4 @@
-"""vLLM, stepped from one thread, with each token's log-probabilities reduced to one number as they come."""
+"""vLLM, stepped from one thread, with each token's log-probabilities reduced as they come."""
 
 import itertools
 import json
@@ -10,12 +10,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from calib.engines.live import LiveTrace, Pending, Reading
+from calib.engines.live import LiveReading, LiveTrace, Pending
 from calib.engines.local import LocalEngine
-from calib.engines.protocol import TOP_LOGPROBS, EngineConfig
+from calib.engines.protocol import TOP_LOGPROBS, EngineConfig, Reading, ReadingResult
+from calib.engines.tokens import measures_from_top
 from calib.errors import InputError, JobError
 from calib.models.chat import Chat
-from calib.models.loading import ADAPTER_CONFIG, load_tokenizer, local_copy
+from calib.models.loading import ADAPTER_CONFIG, load_tokenizer, local_copy, read_model_config
+from calib.verbal.elicitation import trained_folder
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what vLLM accepts as a maximum
 MOST_LEVELS = 128
@@ -50,6 +52,10 @@ def start_llm(config: EngineConfig) -> Any:
         "max_logprobs": MOST_LEVELS,
         "use_tqdm_on_load": False,
     }
+    if config.dtype == "auto" and trained_folder(config.model):
+        stated = read_model_config(config.model, trust_remote_code=config.trust_remote_code)
+        if (stated.get("dtype") or stated.get("torch_dtype")) == "float32":
+            arguments["dtype"] = "float32"  # vLLM's 16 bits would round away what the merge added
     if config.tensor_parallel > 1:  # the actor holds its GPUs, so vLLM must not ask Ray for more
         arguments |= {"tensor_parallel_size": config.tensor_parallel, "distributed_executor_backend": "mp"}
     if config.adapter:
@@ -99,7 +105,10 @@ class VllmEngine(LocalEngine):
         while self.waiting and not self._clashes(self.waiting[0]):
             self._add(self.waiting.popleft())
         for output in self.core.step():
-            if work := self.running.get(output.request_id):
+            if isinstance(work := self.running.get(output.request_id), LiveReading):
+                self.running.pop(output.request_id)
+                work.future.set_result(_result(work.reading, output))
+            elif work:
                 self._advance(output.request_id, work, output.outputs[0])
 
     def drop(self, futures: set[Future]) -> list[LiveTrace]:
@@ -120,29 +129,28 @@ class VllmEngine(LocalEngine):
         return False
 
     def _add(self, work: Pending) -> None:
-        use_adapter = work.use_adapter if isinstance(work, Reading) else work.request.use_adapter
+        if isinstance(work, LiveReading):
+            prompt, use_adapter = work.reading.tokens, work.reading.use_adapter
+        else:
+            prompt, use_adapter = work.prompt, work.request.use_adapter
         request_id = next(self.ids)
         self.core.add_request(
             request_id,
-            self.core.renderer.render_cmpl([{"prompt_token_ids": list(work.prompt)}])[0],
+            self.core.renderer.render_cmpl([{"prompt_token_ids": list(prompt)}])[0],
             _parameters(work),
             lora_request=self.lora if use_adapter else None,
         )
         self.running[request_id] = work
 
-    def _advance(self, request_id: str, work: Pending, output: Any) -> None:
-        if isinstance(work, Reading):
-            del self.running[request_id]
-            found = dict(zip(output.logprobs.token_ids, output.logprobs.logprobs, strict=True))
-            work.future.set_result(np.array([found.get(token, np.nan) for token in work.token_ids]))
-            return
+    def _advance(self, request_id: str, work: LiveTrace, output: Any) -> None:
         if output.finish_reason == "stop":  # vLLM knows the checkpoint's end tokens
             self.end_tokens.add(output.token_ids[-1])
-        confidences = iter(_drain(output.logprobs) if work.request.sampling.token_confidence else ())
-        reason = None
+        tops, reason = iter(_drain(output.logprobs) if _logprob_kind(work) else ()), None
         for token in output.token_ids[len(work.tokens) :]:
-            if work.request.sampling.token_confidence:
-                work.add_confidence(next(confidences))
+            if work.request.sampling.token_details:
+                work.add_measures(measures_from_top(*next(tops)))
+            elif work.request.sampling.token_confidence:
+                work.add_confidence(-sum(next(tops)[1]) / TOP_LOGPROBS)
             if reason := self.append(work, token):
                 break
         if not (reason or output.finish_reason):
@@ -157,20 +165,23 @@ class VllmEngine(LocalEngine):
 
 
 def _logprob_kind(work: Pending) -> str | None:
-    if isinstance(work, Reading):
-        return "chosen"
-    return "top" if work.request.sampling.token_confidence else None
+    if isinstance(work, LiveReading):
+        return "chosen" if work.reading.choices else "top"
+    sampling = work.request.sampling
+    return "top" if sampling.token_confidence or sampling.token_details else None
 
 
 def _parameters(work: Pending) -> Any:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-    if isinstance(work, Reading):
+    if isinstance(work, LiveReading):
+        choices = list(work.reading.choices) or None
         return SamplingParams(
             max_tokens=1,
             temperature=0,
-            logprobs=len(work.token_ids),
-            logprob_token_ids=list(work.token_ids),
+            logprobs=len(choices) if choices else None,
+            logprob_token_ids=choices,
+            prompt_logprobs=TOP_LOGPROBS if work.reading.measured else None,
             flat_logprobs=True,
             detokenize=False,
         )
@@ -182,16 +193,28 @@ def _parameters(work: Pending) -> Any:
         top_k=sampling.top_k,
         seed=work.request.seed if sampling.temperature else None,
         detokenize=False,  # vLLM's own copy of the tokenizer may garble text, so stop texts are ours to find
-        logprobs=TOP_LOGPROBS if sampling.token_confidence else None,
+        logprobs=TOP_LOGPROBS if _logprob_kind(work) else None,
         flat_logprobs=True,
         output_kind=RequestOutputKind.CUMULATIVE,
     )
 
 
-def _drain(flat: Any) -> list[float]:
-    """The new tokens' confidences. Empties vLLM's own lists, which would keep 1.9 KB a token."""
-    # The sampled token comes first, and again among the top 20 if it is one of them.
-    tops = [flat.logprobs[start + 1 : start + 1 + TOP_LOGPROBS] for start in flat.start_indices]
+def _result(reading: Reading, output: Any) -> ReadingResult:
+    choices = measures = None
+    if reading.choices:
+        flat = output.outputs[0].logprobs
+        found = dict(zip(flat.token_ids, flat.logprobs, strict=True))
+        choices = np.array([found.get(token, np.nan) for token in reading.choices], np.float32)
+    if places := reading.measured:
+        tops = _drain(output.prompt_logprobs[places.start : places.stop])
+        measures = np.array([measures_from_top(*token) for token in tops], np.float32)
+    return ReadingResult(choices, measures)
+
+
+def _drain(flat: Any) -> list[tuple[float, list[float]]]:
+    """Each new token's log-probability and top 20. Empties vLLM's lists, which would keep 1.9 KB a token."""
+    # The token itself comes first, and again among the top 20 if it is one of them.
+    found = [(flat.logprobs[at], flat.logprobs[at + 1 : at + 1 + TOP_LOGPROBS]) for at in flat.start_indices]
     for values in vars(flat).values():
         values.clear()
-    return [-sum(top) / TOP_LOGPROBS for top in tops]
+    return found

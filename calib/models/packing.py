@@ -15,7 +15,6 @@ from calib.models.masks import layer_masks
 
 logger = logging.getLogger(__name__)
 
-TOKENS_A_PASS = 32_768  # bounds the memory of `logprobs`, counted as if nothing were shared
 # With LoRA's backward pass, attention costs as much as the linear layers at about this many hidden sizes.
 CROSSOVER_IN_HIDDEN_SIZES = 3
 # In bfloat16 this is 0.2 of the logits' spread. Rounding moves them by 0.05, an ignored mask by 0.5 or more.
@@ -56,29 +55,20 @@ class PackedModel:
 
         No `token_ids` means the whole vocabulary. With `last`, row i gives its last[i] positions, in order.
         """
+        return self._run(self.layout(rows), token_ids, last or [1] * len(rows), self.narrows_head)
+
+    def layout(self, rows: Sequence[Row]) -> Layout:
+        """The rows in packs, sharing what this model lets them share."""
         within_window = max(map(len, rows)) <= self.window
         self.met_longer_rows |= not within_window
         if self.shares_prefix and within_window:
             groups = group_rows(rows, self.crossover)
         else:
             groups = [[index] for index in range(len(rows))]
-        return self._run(lay_out(rows, groups), token_ids, last or [1] * len(rows), self.narrows_head)
+        return lay_out(rows, groups)
 
-    @torch.no_grad()
-    def logprobs(self, rows: Sequence[Row], token_ids: Sequence[int]) -> torch.Tensor:
-        """For any number of rows: [rows, token_ids] log-probabilities over the whole vocabulary."""
-        result = torch.empty(len(rows), len(token_ids))
-        order = sorted(range(len(rows)), key=lambda index: tuple(rows[index]))
-        size = max(1, TOKENS_A_PASS // max(map(len, rows), default=1))
-        for start in range(0, len(rows), size):
-            chosen = order[start : start + size]
-            logits = self.logits([rows[index] for index in chosen])
-            result[chosen] = logits.log_softmax(dim=-1)[:, list(token_ids)].cpu()
-        return result
-
-    def _run(
-        self, layout: Layout, token_ids: Sequence[int] | None, last: Sequence[int], narrow: bool
-    ) -> torch.Tensor:
+    def inputs(self, layout: Layout) -> dict[str, Any]:
+        """The model's arguments for one pass."""
         embedding = self.model.get_input_embeddings().weight
         device = embedding.device
         inputs: dict[str, Any] = {"input_ids": torch.as_tensor(layout.tokens, device=device)}
@@ -87,6 +77,13 @@ class PackedModel:
             hidden = _other_rows(torch.as_tensor(layout.ends, device=device))
             queries, keys = positions[:, None, :, None], positions[:, None, None, :]
             inputs["attention_mask"] = layer_masks(self.config, hidden, queries, keys, embedding.dtype)
+        return inputs
+
+    def _run(
+        self, layout: Layout, token_ids: Sequence[int] | None, last: Sequence[int], narrow: bool
+    ) -> torch.Tensor:
+        inputs = self.inputs(layout)
+        device = inputs["input_ids"].device
         wanted = np.concatenate([path[-count:] for path, count in zip(layout.paths, last, strict=True)])
         places = torch.as_tensor(wanted, device=device)
         columns = None if token_ids is None else torch.as_tensor(token_ids, device=device)

@@ -15,7 +15,7 @@ from calib.sampling.verbal import VerbalAnswerer
 from calib.storage import Location
 from calib.traces.readers import read_traces
 from calib.traces.scorers import Scorer
-from calib.verbal.elicitation import load_elicitation, stored_prompt, trained_folder
+from calib.verbal.elicitation import Elicitation, load_elicitation, stored_prompt, trained_folder
 from calib.verbal.prompts import DEFAULT_PROMPT, Example, Prompt, load_prompt
 from calib.verbal.provenance import answering_prompt
 from calib.verbal.scale import Readout, ScaleName
@@ -76,12 +76,16 @@ def verbal_answerer(
         text = _adjusted(elicitation.prompt, system_prompt, examples)
         scorer = Scorer(config.adapter, trained_folder(config.model))
         reader = ConfidenceReader(replace(elicitation, prompt=text), scorer)
-        # An adapter that was trained on answers without thinking gets those, if the model can give them.
-        thinks = chat.thinking is not None and (elicitation.thinks or chat.thinking.is_required)
+        thinks = thinks_first(chat, elicitation)
     else:
         text = _adjusted(load_prompt(prompt or DEFAULT_PROMPT), system_prompt, examples)
     answering = config.adapter if answer_with == "adapter" else None
     return VerbalAnswerer(text, sampling, reader, wording, seed, answering, thinks, system_prompt)
+
+
+def thinks_first(chat: Chat, elicitation: Elicitation) -> bool:
+    """An adapter that was trained on answers without thinking gets those, if the model can give them."""
+    return chat.thinking is not None and (elicitation.thinks or chat.thinking.is_required)
 
 
 def second_answerer(

@@ -33,39 +33,40 @@ class VerbalAnswerer:
     answering_adapter: str | None = None
     thinks: bool = False  # so that we cannot begin its answer for it
     system: str | None = None  # for conversations; `prompt` has it for questions
+    reads_confidence: bool = True  # False leaves `reader` to the estimators, whose pass it then shares
 
     def sample(self, engine: Engine, rows: pa.Table) -> pa.Table:
         asked = [query.with_system(self.system) for query in queries(rows)]
-        rows = self._answerer(self._parses_text).sample(engine, rows, asked)
+        rows = self.answerer(self._parses_text).sample(engine, rows, asked)
         replies = rows["response"].to_pylist()
         rows = self._with_answers(rows, asked)
-        if self.reader:
+        if self.reader and self.reads_confidence:
             rows = self.reader.read(cast(TokenEngine, engine), rows, asked)
         return self._with_stated(engine, rows, asked, replies) if self._parses_text else rows
 
     def answer(self, engine: Engine, rows: pa.Table, asked: Sequence[Query]) -> pa.Table:
         """The answers to `asked`, without a confidence."""
-        return self._with_answers(self._answerer(False).sample(engine, rows, asked), asked)
+        return self._with_answers(self.answerer().sample(engine, rows, asked), asked)
 
     def request(self, query: Query) -> Request:
-        return self._answerer(self._parses_text).request(query.with_system(self.system))
+        return self.answerer(self._parses_text).request(query.with_system(self.system))
 
     def preview(self, chat: Chat | None, row: Mapping[str, Any]) -> str | list[Message] | None:
-        return replace(self._answerer(False), system=self.system).preview(chat, row)
+        return replace(self.answerer(), system=self.system).preview(chat, row)
 
     @cached_property
-    def _scale(self) -> ScaleName:
+    def scale(self) -> ScaleName:
         return self.wording or (self.reader.elicitation.scale.name if self.reader else "percent")
 
     @property
     def _parses_text(self) -> bool:
         return self.wording is not None or self.reader is None
 
-    def _answerer(self, states_confidence: bool) -> Answerer:
+    def answerer(self, states_confidence: bool = False) -> Answerer:
         # With no prefill to follow, a model may state its confidence first, or put the cue in bold.
         stop = (INVENTED_QUESTION,) if states_confidence or self.thinks else (CUE, INVENTED_QUESTION)
         return Answerer(
-            partial(self.prompt.messages, scale=self._scale),
+            partial(self.prompt.messages, scale=self.scale),
             replace(self.sampling, stop=stop),
             "" if self.thinks else self.prompt.prefill,
             self.seed,
@@ -84,13 +85,13 @@ class VerbalAnswerer:
     ) -> pa.Table:
         """A conversation's confidence is asked for in a further turn, whose reply is then the one kept."""
         further = {
-            index: confidence_query(query, reply, self._scale)
+            index: confidence_query(query, reply, self.scale)
             for index, (query, reply) in enumerate(zip(asked, replies, strict=True))
             if query.conversation and reply and is_answered(reply)
         }
         failures = {}
         if further:
-            answerer = self._answerer(True)
+            answerer = self.answerer(True)
             futures = answerer.submit(engine, rows.take(list(further)), asked=list(further.values()))
             for index, future in zip(further, futures, strict=True):
                 completion = future.result()

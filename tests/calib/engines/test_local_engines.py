@@ -15,7 +15,7 @@ import ray
 import torch
 from peft import PeftModel
 
-from calib.engines.protocol import EngineConfig, Floor, Request, Sampling, generate
+from calib.engines.protocol import EngineConfig, Floor, Reading, Request, Sampling, generate
 from calib.engines.start import start_engine
 from calib.errors import EngineDied, InputError
 from calib.models.chat import Chat
@@ -155,15 +155,55 @@ def test_a_seed_decides_a_sample(on_engine):
 def test_chosen_tokens_are_read_beside_running_traces(on_engine, plain, use_adapter):
     def read_meanwhile(engine, rows, ids):
         futures = engine.submit([ask("busy")])
-        return engine.logprobs(rows, ids, use_adapter), futures[0].result()
+        return engine.read([Reading(row, use_adapter, tuple(ids)) for row in rows]), futures[0].result()
 
     rows, ids = [[5, 6, 7, 8], [5, 6, 9], [1] * 300], list(range(100, 201))
     found, meanwhile = on_engine(read_meanwhile, rows, ids)
     expected = [plain(row, use_adapter)[-1, ids] for row in rows[:2]]
-    np.testing.assert_allclose(found[:2], expected, atol=MARGIN)
-    assert np.isnan(found[2]).all()
+    np.testing.assert_allclose([result.choices for result in found[:2]], expected, atol=MARGIN)
+    assert found[2] is None
     alone = on_engine(generate, [ask("busy")])[0]
     assert meanwhile.token_confidence[0] == pytest.approx(alone.token_confidence[0], abs=MARGIN)
+
+
+def test_token_signals_equal_their_definitions_when_written_and_when_read(on_engine, chat, plain):
+    def write_and_read(engine, request):
+        ((_, completion, tokens),) = generate_with_tokens(engine, [request])
+        prompt = engine.chat.encode(request.messages)
+        reading = Reading(prompt + tokens, measured=range(len(prompt), len(prompt + tokens)))
+        return completion.tokens.measures, engine.read([reading])[0].measures, tokens
+
+    request = ask("hot", Sampling(12, 1.5, token_details=True), seed=3)
+    written, read, tokens = on_engine(write_and_read, request)
+    logprobs = plain(chat.encode(request.messages) + tokens[:-1])[-len(tokens) :]
+    top = logprobs.topk(20).values
+    expected = torch.stack(
+        [
+            logprobs[range(len(tokens)), tokens],
+            -top.mean(-1),
+            top[:, 0].exp() - top[:, 1].exp(),
+            -(top.exp() * top).sum(-1),
+            -(logprobs.exp() * logprobs).sum(-1),
+        ],
+        dim=1,
+    )
+    if on_engine(lambda engine: engine.facts["engine"]) == "vllm":
+        expected[:, -1] = np.nan
+    assert len(written) == len(read) == 12
+    np.testing.assert_allclose(written, expected, atol=MARGIN)
+    np.testing.assert_allclose(read, expected, atol=MARGIN)
+
+
+def test_text_is_handed_on_as_it_is_written_but_never_a_stop_text(on_engine):
+    def stream(engine, stop):
+        pieces = []
+        (done,) = generate(engine, [ask("hot", Sampling(60, 1.0, stop=stop), on_text=pieces.append)])
+        return pieces, done.text
+
+    pieces, text = on_engine(stream, ())
+    assert len(pieces) > 5 and text.startswith("".join(pieces))
+    pieces, cut = on_engine(stream, (stop := [c for c in text if c.isascii()][-1],))
+    assert cut == text.partition(stop)[0] and cut.startswith("".join(pieces))
 
 
 def test_a_long_prompt_fails_alone_and_a_long_answer_is_cut_to_the_context(on_engine):

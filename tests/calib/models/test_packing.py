@@ -3,7 +3,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from calib.models import packing
+from calib.engines import reading
+from calib.engines.protocol import Reading
 from calib.models.loading import load_model
 from calib.models.packing import PackedModel
 
@@ -21,16 +22,17 @@ def assert_exact(packed, rows):
     with torch.no_grad():
         own = torch.stack([packed.model(input_ids=torch.tensor([row])).logits[0, -1] for row in rows])
         torch.testing.assert_close(packed.logits(rows, TOKENS), own[:, TOKENS], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(
-        packed.logprobs(rows, TOKENS), own.log_softmax(1)[:, TOKENS], atol=1e-4, rtol=1e-4
-    )
+        found = [
+            result.choices
+            for result in reading.read(packed, [Reading(row, choices=tuple(TOKENS)) for row in rows])
+        ]
+    np.testing.assert_allclose(found, own.log_softmax(1)[:, TOKENS], atol=1e-4, rtol=1e-4)
 
 
 def test_rows_come_back_in_order_from_many_passes(tiny_model, rows, monkeypatch):
-    monkeypatch.setattr(packing, "TOKENS_A_PASS", 160)
+    monkeypatch.setattr(reading, "TOKENS_PER_PASS", 160)
     packed = PackedModel(load_model(tiny_model))
     assert_exact(packed, rows)
-    assert packed.logprobs([], TOKENS).shape == (0, len(TOKENS))
 
 
 def test_the_prefix_runs_once_and_the_head_gives_only_what_was_asked(tiny_model, rows):
