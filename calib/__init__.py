@@ -1,6 +1,6 @@
 """The methods: arrays and tables in, arrays and tables out. Nothing here imports Ray.
 
-`calib.fit`, `calib.evaluate` and `calib.vote` take a DataFrame, Arrow table, Hugging Face data set or path.
+`calib.score`, `fit`, `evaluate` and `vote` take a DataFrame, Arrow table, Hugging Face data set or path.
 """
 
 from importlib import import_module
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from calib.api.evaluate import evaluate
     from calib.api.fit import fit
+    from calib.api.score import score
     from calib.api.vote import vote
 
 # Each is in the module of its name in calib.api, which is imported at its first use.
-__all__ = ["evaluate", "fit", "vote"]
+__all__ = ["evaluate", "fit", "score", "vote"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,11 @@ from rayjobs.settings.generate import GenerateSettings
 from rayjobs.stages.answering import answering_step
 from rayjobs.stages.graders import Grading
 from rayjobs.stages.models import engine_config, engine_identity, engine_resources
-from rayjobs.stages.prompting import first_answerer
-from rayjobs.stages.sources import QuestionSource, surveyed
+from rayjobs.stages.prompting import first_answerer, with_signals
+from rayjobs.stages.signals import summarise_signals, with_comparison
+from rayjobs.stages.sources import QuestionSource, graders_so_far, surveyed
 from rayjobs.stages.stage import run_stage
+from rayjobs.stages.step import Step
 from rayjobs.stages.store import TraceStore
 from rayjobs.stages.summary import finish_traces, summarise
 
@@ -27,11 +29,16 @@ def run(settings: GenerateSettings) -> Outcome:
     config = engine_for(engine_config(settings), settings.stop)
     chat = load_chat(config)
     answerer, prompt = first_answerer(settings, config, chat)
+    signals, answerer = with_signals(settings, config, answerer, prompt)
+    if signals:
+        config, prompt = signals.config or config, prompt | signals.resolved
     stopping = None
     if settings.stop and isinstance(answerer, Answerer):
         stopping = Stopping.from_options(answerer, **settings.model_dump(include=STOPPING_OPTIONS))
 
-    source = GradedQuestions(settings, settings.model, settings.samples, stopping)
+    source = GradedQuestions(
+        settings, settings.model, settings.samples, stopping, notes=list(signals.notes if signals else ())
+    )
     with surveyed(source, settings) as (reader, survey):
         grading = Grading.check(settings, survey.graders.values(), settings.exact_answers)
         if settings.dry_run:
@@ -40,11 +47,23 @@ def run(settings: GenerateSettings) -> Outcome:
                 settings, **survey.plan, resources=engine_resources(config, settings), first_prompt=shown
             )
 
-        model_step = partial(answering_step, settings, config, stopping or answerer.sample, answerer)
+        model_step = partial(
+            answering_step, settings, config, stopping or answerer.sample, answerer, signals=signals
+        )
         with open_folder(settings, prompt | grading.resolved | engine_identity(config)) as folder:
             store = TraceStore(folder.location)
-            steps, regrade = partial(grading.after, model_step, store), partial(grading.alone, store)
-            ran = run_stage(reader, store, steps, settings.wait_minutes, regrade)
+
+            def steps(gpus_taken: int) -> list[Step]:
+                return grading.after(lambda judges: model_step(judges + gpus_taken), store)
+
+            ran = run_stage(
+                reader,
+                store,
+                partial(with_comparison, settings, signals, steps),
+                settings.wait_minutes,
+                partial(with_comparison, settings, signals, lambda _: grading.alone(store)),
+            )
+            ran |= summarise_signals(signals, reader, store)
             if stopping:
                 ran["stopping"] = reader.call(
                     lambda _: savings(store.pieces(SAVINGS_COLUMNS), settings.samples)
@@ -58,7 +77,8 @@ class GradedQuestions(QuestionSource):
 
     def load(self, source: str) -> QuestionSet:
         found = super().load(source)
-        found = found._replace(grader=self.settings.grader or found.grader)
+        earlier = graders_so_far(self.settings).get(found.name)
+        found = found._replace(grader=self.settings.grader or earlier or found.grader)
         check_gold(found.table, found.grader, source)
         if source not in BENCHMARKS and found.table["gold"].null_count == len(found.table):
             self.notes.append(

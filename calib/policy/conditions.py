@@ -29,11 +29,14 @@ class Conditions:
     template_args: dict[str, Any] | None = None
     answer_with: str | None = None
     wording: str | None = None
+    system_prompt: str | None = None
+    conversations: bool | None = None  # most rows were; else they were questions, under a prompt
     scoring_model: str | None = None  # the one that gave the signals; the rest is about it
     adapter: str | None = None
     fingerprints: dict[str, str] | None = None
     elicitation: dict[str, Any] | None = None
     signal_options: dict[str, Any] | None = None
+    computed: list[str] | None = None  # the columns that it gave; any other came with the input
     mixed: list[str] = field(default_factory=list)
 
     def differences(self, other: "Conditions") -> list[str]:
@@ -88,6 +91,17 @@ def parse_costs(stored: Mapping[str, Any]) -> Costs:
     }
 
 
+def answering_conditions(settings: Mapping[str, Any], resolved: Mapping[str, Any]) -> Conditions:
+    """How a run of `generate` writes its answers."""
+    names = ("model", "mode", "template_args", "answer_with", "wording", "system_prompt")
+    given: dict[str, Any] = {name: settings.get(name) for name in names}
+    return Conditions(
+        prompt=resolved.get("prompt_text"),
+        sampling={name: settings.get(name) for name in SAMPLING},
+        **given,
+    )
+
+
 def _conditions(run: Location, seen: frozenset[Location]) -> Conditions:
     config = _read(run / "config.json")
     settings, resolved = config.get("settings", {}), config.get("resolved", {})
@@ -96,24 +110,34 @@ def _conditions(run: Location, seen: frozenset[Location]) -> Conditions:
     earlier = [source for source in _runs(_inputs(run, config)) if source not in seen]
     found = _merged([_conditions(source, seen | {run}) for source in earlier])
     if config.get("job") == "generate":
-        found = Conditions(
-            prompt=resolved.get("prompt_text"),
-            sampling={name: settings.get(name) for name in SAMPLING},
-            **{
-                name: settings.get(name)
-                for name in ("model", "mode", "template_args", "answer_with", "wording")
-            },
-        )
-    if config.get("job") in ("generate", "score"):
+        found = answering_conditions(settings, resolved)
+    return _after_scoring(found, settings, resolved) if config.get("job") in ("generate", "score") else found
+
+
+def _after_scoring(
+    before: Conditions, settings: Mapping[str, Any], resolved: Mapping[str, Any]
+) -> Conditions:
+    """The input's signals stay where a run computes no others, and so does what they mean."""
+    computed = resolved.get("signals", ["confidence"] * (settings.get("mode") != "reasoning"))
+    prints = {name: resolved[name] for name in FINGERPRINTS if name in resolved}
+    own = Conditions(
+        scoring_model=settings.get("model"), adapter=settings.get("adapter"), fingerprints=prints
+    )
+    options = before.signal_options or {}
+    found, used_model = before, "signals" not in resolved or "model_runs" in resolved
+    if used_model and (not before.scoring_model or "scoring_model" in before.differences(own)):
+        found = replace(before, scoring_model=own.scoring_model, adapter=own.adapter, fingerprints=prints)
+        found, options = replace(found, elicitation=resolved.get("elicitation"), computed=None), {}
+    elif "confidence" in computed:
         found = replace(
-            found,
-            scoring_model=settings.get("model"),
-            adapter=settings.get("adapter"),
-            fingerprints={name: resolved[name] for name in FINGERPRINTS if name in resolved},
-            elicitation=resolved.get("elicitation"),
-            signal_options=resolved.get("signal_options"),
+            before, adapter=own.adapter, fingerprints=prints, elicitation=resolved.get("elicitation")
         )
-    return found
+        options = {name: value for name, value in options.items() if name != "stated"}
+    return replace(
+        found,
+        signal_options=options | resolved.get("signal_options", {}) or None,
+        computed=sorted({*(found.computed or ()), *computed}),
+    )
 
 
 def _merged(all_found: Sequence[Conditions], unmixable: Sequence[str] = ()) -> Conditions:

@@ -9,9 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from calib.errors import InputError
+from calib.estimators.costs import nominal_costs
 from calib.metrics.calibration import Floats, Ints
 from calib.metrics.groups import ranks
-from calib.policy.conditions import Conditions, Costs, conditions_of, costs_of
+from calib.policy.conditions import Conditions, Costs, conditions_of, costs_of, parse_costs
 from calib.policy.signals import (
     RAW_CONFIDENCE,
     is_present,
@@ -76,8 +77,12 @@ def read_labelled(inputs: Sequence[Any], signals: Sequence[str] = (), **reading:
         scalars(table["correct"]),
         _questions(table),
         table["dataset"].to_numpy().astype(str),
-        replace(conditions, model=conditions.model or (None if model == UNKNOWN_MODEL else model)),
-        costs_of(inputs),
+        replace(
+            conditions,
+            model=conditions.model or (None if model == UNKNOWN_MODEL else model),
+            conversations=bool(table["is_conversation"].to_numpy().mean() > 0.5),
+        ),
+        parse_costs(nominal_costs(read)) | costs_of(inputs),
         {},
     )
     _leave_out_useless(labelled, keep_sparse=bool(signals))
@@ -103,7 +108,8 @@ def _only(table: pa.Table, name: str) -> str | None:
 def _with_text_ids(batch: pa.Table) -> pa.Table:
     """A short id in place of all that was asked, so that memory does not depend on its length."""
     asked = [name for name in ASKED if name in batch.column_names]
-    return with_columns(batch.drop_columns(asked), question=text_ids(batch))
+    is_conversation = batch["messages"].is_valid() if "messages" in asked else pa.repeat(False, len(batch))
+    return with_columns(batch.drop_columns(asked), question=text_ids(batch), is_conversation=is_conversation)
 
 
 def _questions(table: pa.Table) -> Ints:

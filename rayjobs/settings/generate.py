@@ -9,13 +9,14 @@ from rayjobs.settings.base import ADDED, OPERATIONAL
 from rayjobs.settings.engine import EngineSettings
 from rayjobs.settings.grade import GraderSettings
 from rayjobs.settings.inputs import FileInputs
+from rayjobs.settings.signals import SignalSettings
 
 REASONING_DEFAULTS = {"samples": 16, "max_tokens": 8192, "temperature": 0.6, "top_p": 0.95}
 PRESET_SETTINGS = ("model", "temperature", "top_p", "top_k", "max_tokens", "system_prompt")
 ONLY_IN = {"verbal": ("scale", "readout", "wording", "answer_with"), "reasoning": ("stop", "preset")}
 
 
-class GenerateSettings(FileInputs, EngineSettings, GraderSettings):
+class GenerateSettings(FileInputs, EngineSettings, SignalSettings, GraderSettings):
     dataset: list[str] = Field(
         min_length=1, description="A benchmark's name, a Hub id or a file. May be repeated."
     )

@@ -4,10 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 from calib.engines.protocol import THINKING_TOKENS, EngineConfig, Sampling
+from calib.errors import InputError
+from calib.estimators.generated import plan_generated
+from calib.estimators.protocol import OF_SAMPLES
+from calib.estimators.signals import Signals
 from calib.models.chat import Chat
+from calib.policy.conditions import answering_conditions
+from calib.policy.model import load_policy
 from calib.sampling import options
 from calib.sampling.answers import Answerer
 from calib.sampling.verbal import VerbalAnswerer
+from calib.storage import plain
 from calib.verbal.second_answers import SecondAnswerer
 from calib.voting.presets import PRESETS
 from rayjobs.settings.generate import GenerateSettings
@@ -41,6 +48,26 @@ def first_answerer(
         system=settings.system_prompt,
     )
     return answerer, {"prompt_text": asdict(prompt)}
+
+
+def with_signals(
+    settings: GenerateSettings, config: EngineConfig, answerer: Answerer | VerbalAnswerer, resolved: Resolved
+) -> tuple[Signals | None, Answerer | VerbalAnswerer]:
+    """None if the settings ask for no signal."""
+    chosen = settings.signal_options()
+    if not (settings.estimator or settings.policy or any(chosen.values())):
+        return None, answerer
+    policy = load_policy(settings.policy) if settings.policy else None
+    now = answering_conditions(settings.model_dump(mode="json"), plain(resolved))
+    signals, answerer = plan_generated(
+        config, answerer, settings.estimator, policy, now, chosen, settings.samples
+    )
+    if settings.stop and signals.needs & OF_SAMPLES:
+        raise InputError(
+            "With --stop, a question's samples are not known until it ends. Compare them afterwards, with "
+            "`calib score RUN` and the same --estimator or --policy."
+        )
+    return signals, answerer
 
 
 def second_answerer(

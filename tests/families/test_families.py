@@ -9,6 +9,7 @@ import torch
 from families.tiny import FAMILIES
 
 from calib.engines.protocol import Sampling
+from calib.estimators.planning import plan_signals
 from calib.questions.query import Query, queries
 from calib.sampling.answers import Answerer
 from calib.sampling.options import confidence_reader, verbal_answerer
@@ -155,6 +156,21 @@ def test_both_modes_and_scoring_give_the_model_s_own_numbers(family_engine, name
         tokens = reader.elicitation.confidence_ids(chat, query, row["response"])
         expected = scale.read(plain_logprobs(model, tokens)[:, list(scale.token_ids)].numpy())["confidence"]
         assert (row["status"], row["confidence"]) == ("ok", pytest.approx(expected[0], abs=margin / 4))
+
+    signals = plan_signals(config, ["sequence", "hidden"])
+    for query, row in zip(queries(ROWS), signals.score(engine, scored).to_pylist(), strict=True):
+        tokens, measured = (
+            (reading := signals.options.prompt.reading(chat, query, row["response"])[0]).tokens,
+            reading.measured,
+        )
+        with torch.no_grad():
+            output = model(torch.tensor([tokens]), output_hidden_states=True)
+        logprobs = (
+            output.logits[0].float().log_softmax(-1)[np.array(measured) - 1, tokens[measured.start : -1]]
+        )
+        assert row["signal_sequence"] == pytest.approx(logprobs.sum().item(), abs=margin * len(measured))
+        last = output.hidden_states[engine.text_config.num_hidden_layers // 2][0, -1].float().numpy()
+        np.testing.assert_allclose(row["signal_hidden"][len(last) :], last, atol=margin * np.abs(last).max())
 
 
 @every_family

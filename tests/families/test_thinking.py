@@ -9,6 +9,7 @@ import pytest
 from families import templates
 
 from calib.engines.protocol import Sampling
+from calib.estimators.prompt import AnswerPrompt
 from calib.models.chat import Chat
 from calib.models.loading import load_tokenizer
 from calib.models.thoughts import FORMATS, is_answered, split_thinking, without_marks
@@ -35,8 +36,10 @@ thinkers = pytest.mark.parametrize("name", MARKS)
 def test_the_answer_and_its_confidence_follow_the_thinking(family_engine, saying, monkeypatch, name):
     config, engine = family_engine(name)
     chat, (opened, opening, closing) = engine.chat, MARKS[name]
-    read, logprobs = [], engine.logprobs
-    monkeypatch.setattr(engine, "logprobs", lambda rows, *rest: read.extend(rows) or logprobs(rows, *rest))
+    read, reading = [], engine.read
+    monkeypatch.setattr(
+        engine, "read", lambda asked: read.extend(one.tokens for one in asked) or reading(asked)
+    )
     reply = f"{opening}{THOUGHT}{closing}Answer: Paris\n**Confidence:** 90%\nQuestion: And?"
     with saying(engine, reply):
         answered = verbal_answerer(config, chat, ROOMY).sample(engine, ROW)
@@ -54,6 +57,11 @@ def test_the_answer_and_its_confidence_follow_the_thinking(family_engine, saying
     reader.read(engine, answered)
     trained = encode_row(chat, reader.elicitation, Query("Where?"), row["response"], True)
     assert read[0] == read[-1] == trained.tokens
+
+    prompt = AnswerPrompt.of(answerer := verbal_answerer(config, chat, ROOMY), {})
+    reading, pieces = prompt.reading(chat, Query("Where?"), row["response"])
+    assert "".join(pieces) == f"{opening}{THOUGHT}{closing}Answer: Paris"
+    assert reading.tokens[: reading.measured.start] == chat.encode(answerer.request(Query("Where?")).messages)
 
 
 @thinkers

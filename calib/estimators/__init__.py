@@ -1,0 +1,1 @@
+"""Signals of whether an answer is right, and the evidence that they share."""
