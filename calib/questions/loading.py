@@ -17,7 +17,7 @@ from calib.questions.hub import read_hub, unknown_split
 from calib.questions.nested import flattened
 from calib.questions.shapes import reshape
 from calib.storage import Location
-from calib.traces.batches import Batch, Columns
+from calib.traces.batches import Batch, ColumnBatch
 from calib.traces.files import FORMATS, iter_batches, split_name
 from calib.traces.options import FileOptions, note
 from calib.traces.records import TOO_DEEP
@@ -83,8 +83,8 @@ def _benchmark_rows(name: str, benchmark: Benchmark, split: str | None, seed: in
     if split not in benchmark.splits:
         raise unknown_split(name, split, list(benchmark.splits))
     if not benchmark.hub_ids:
-        return [Columns.of(arithmetic(split, seed))]
-    return [Columns.of(read_hub(path, benchmark.config, split)) for path in benchmark.hub_ids]
+        return [ColumnBatch.of(arithmetic(split, seed))]
+    return [ColumnBatch.of(read_hub(path, benchmark.config, split)) for path in benchmark.hub_ids]
 
 
 def _rows(source: str, split: str | None, options: FileOptions) -> tuple[str, list[Batch]]:
@@ -98,10 +98,10 @@ def _rows(source: str, split: str | None, options: FileOptions) -> tuple[str, li
     folder = Location.of(path)
     name = f"{folder.name}_{config}" if config else folder.name
     if folder.is_local and folder.is_dir():
-        return name, [Columns.of(read_hub(folder.path, config or None, split))]
+        return name, [ColumnBatch.of(read_hub(folder.path, config or None, split))]
     # `data/questions` with a `data` folder here is a mistyped path, not somebody's data set.
     if _HUB_ID.fullmatch(path) and not folder.parent.is_dir():
-        return name, [Columns.of(read_hub(path, config or None, split))]
+        return name, [ColumnBatch.of(read_hub(path, config or None, split))]
     close = "".join(f" Did you mean {name}?" for name in get_close_matches(source.lower(), BENCHMARKS, 1))
     raise InputError(
         f"{source} is no benchmark, file or Hub id (OWNER/NAME).{close} Check the path, or choose from: "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from calib.questions.choices import LETTERS
-from calib.traces.batches import Batch, Record, Records
+from calib.traces.batches import Batch, Record, RowBatch
 
 LISTS_OF_QUESTIONS = ("paragraphs", "qas", "questions")
 LISTS_OF_OPTIONS = ("options", "choices", "answers")
@@ -25,9 +25,9 @@ def flattened(batch: Batch) -> Batch:
         or any(holds(name, *MARKS) for name in LISTS_OF_OPTIONS)
     ):
         rows = (row for record in batch.records for row in _questions(record))
-        batch = Records([_request(_stem(_scored_options(_marked_options(row)))) for row in rows])
+        batch = RowBatch([_request(_stem(_scored_options(_marked_options(row)))) for row in rows])
     if _answers_are_options(batch):
-        return Records(
+        return RowBatch(
             [_without(record, "answers") | {"choices": record["answers"]} for record in batch.records]
         )
     return batch

@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnBatch:
     """Rows that were stored by column."""
 
     names: list[str]
@@ -24,7 +24,7 @@ class Columns:
     column: Callable[[str], pa.Array]
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Columns":
+    def of(cls, table: pa.Table) -> "ColumnBatch":
         return cls(table.column_names, table.num_rows, lambda name: table[name].combine_chunks())
 
     def values(self, name: str) -> list[Any]:
@@ -39,7 +39,7 @@ class Columns:
         return pa.table({name: self.column(name) for name in self.names}).to_pylist()
 
 
-class Records:
+class RowBatch:
     """Rows of Python values, which may be nested, differ in type and leave columns out."""
 
     def __init__(self, records: list[Record]) -> None:
@@ -59,7 +59,7 @@ class Records:
         return as_array(self.values(name))
 
 
-Batch = Columns | Records
+Batch = ColumnBatch | RowBatch
 
 
 def as_array(values: Sequence[Any]) -> pa.Array:

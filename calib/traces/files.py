@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Batch, Columns, as_array
+from calib.traces.batches import Batch, ColumnBatch, as_array
 from calib.traces.delimited import csv_rows
 from calib.traces.grid import grid_batches
 from calib.traces.options import FileOptions
@@ -90,7 +90,7 @@ def memory_batches(data: Any) -> Iterator[Batch]:
     if len(set(table.column_names)) < table.num_columns:
         raise InputError(f"The table has two columns of one name: {', '.join(table.column_names)}.")
     rows = _rows_per_batch(table.num_rows, table.nbytes)
-    return (Columns.of(table.slice(start, rows)) for start in range(0, table.num_rows, rows))
+    return (ColumnBatch.of(table.slice(start, rows)) for start in range(0, table.num_rows, rows))
 
 
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
@@ -121,7 +121,7 @@ def _rows_per_batch(rows: int, size: int) -> int:
     return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // max(1, size)))
 
 
-def _parquet_batches(location: Location, select: Select) -> Iterator[Columns]:
+def _parquet_batches(location: Location, select: Select) -> Iterator[ColumnBatch]:
     def column(batch: pa.RecordBatch, name: str) -> pa.Array:
         return batch[name] if name in names else pa.nulls(len(batch), schema.field(name).type)
 
@@ -132,7 +132,7 @@ def _parquet_batches(location: Location, select: Select) -> Iterator[Columns]:
         names = list(select(schema.names)) or schema.names[:1]
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         for batch in parquet.iter_batches(_rows_per_batch(metadata.num_rows, size), columns=names):
-            yield Columns(schema.names, len(batch), partial(column, batch))
+            yield ColumnBatch(schema.names, len(batch), partial(column, batch))
 
 
 def _open_text(location: Location) -> TextIO:

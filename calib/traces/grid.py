@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Columns
+from calib.traces.batches import ColumnBatch
 from calib.traces.options import FileOptions, note
 
 SAMPLE_ROWS = 200
@@ -74,7 +74,7 @@ def find_header(rows: Sequence[Cells], given: Sequence[str] = ()) -> Layout:
 
 def grid_batches(
     rows: Iterator[Cells], source: Location, options: FileOptions, max_rows: int, max_bytes: int
-) -> Iterator[Columns]:
+) -> Iterator[ColumnBatch]:
     """Columns of text, from a header and the rows below it."""
 
     def skip(row: Cells, kind: str) -> None:
@@ -146,7 +146,7 @@ def _names(header: Cells, source: Location) -> list[str]:
     return names
 
 
-def _batch(names: list[str], cells: Cells) -> Columns:
+def _batch(names: list[str], cells: Cells) -> ColumnBatch:
     def column(name: str) -> pa.Array:
         text = pa.array(cells[names.index(name) :: len(names)], pa.string())
         return pc.if_else(pc.equal(text, ""), None, text)
@@ -154,4 +154,4 @@ def _batch(names: list[str], cells: Cells) -> Columns:
     # A column without a name can then be asked for, and is reported if it is left out.
     width = len(names)
     names = [name or (f"column_{i + 1}" if any(cells[i::width]) else "") for i, name in enumerate(names)]
-    return Columns([name for name in names if name], len(cells) // width, column)
+    return ColumnBatch([name for name in names if name], len(cells) // width, column)

@@ -9,7 +9,7 @@ from typing import Any
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Records
+from calib.traces.batches import RowBatch
 
 NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
 ROW_LISTS = ("data", "rows", "examples", "records", "results", "items", "questions")
@@ -17,14 +17,14 @@ COLUMN_NAMES = {"question", "problem", "prompt", "answer", "response", "confiden
 TOO_DEEP = "its JSON is nested too deeply to read"
 
 
-def json_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[Records]:
+def json_batches(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[RowBatch]:
     done = 0
     for records in _records(lines, source, max_rows, max_bytes):
         for record in records:
             done += 1
             if not isinstance(record, dict):
                 raise InputError(f"{source}, row {done}: expected an object of columns, got {record!r:.60}.")
-        yield Records(records)
+        yield RowBatch(records)
 
 
 def _records(lines: Iterator[str], source: Location, max_rows: int, max_bytes: int) -> Iterator[list[Any]]:

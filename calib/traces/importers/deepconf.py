@@ -14,14 +14,14 @@ import pyarrow as pa
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Columns
+from calib.traces.batches import ColumnBatch
 from calib.traces.importers.protocol import Importer
 from calib.traces.schema import SCHEMA
 
 MALFORMED = (ValueError, TypeError, AttributeError, LookupError, EOFError, OverflowError, MemoryError)
 
 
-def _batches(location: Location) -> Iterator[Columns]:
+def _batches(location: Location) -> Iterator[ColumnBatch]:
     """One question's traces, in order and not yet numbered."""
     try:
         record = _load(location)
@@ -34,7 +34,7 @@ def _batches(location: Location) -> Iterator[Columns]:
             "Move it out of the folder, or save its traces as Parquet."
         ) from None
     if table.num_rows:
-        yield Columns.of(table)
+        yield ColumnBatch.of(table)
 
 
 def _as_table(record: dict[str, Any], name: str) -> pa.Table:

@@ -9,7 +9,7 @@ from typing import Any
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Record, Records, as_text
+from calib.traces.batches import Record, RowBatch, as_text
 from calib.traces.importers.logprobs import token_columns
 from calib.traces.importers.protocol import Importer
 from calib.traces.options import Options, note
@@ -20,7 +20,7 @@ SAMPLES_PER_BATCH = 256
 VERDICTS = {"c": True, "i": False, "n": False, "yes": True, "no": False, "true": True, "false": False}
 
 
-def _archive(source: Location) -> Iterator[Records]:
+def _archive(source: Location) -> Iterator[RowBatch]:
     """The log in the shape of its JSON form, a few samples at a time."""
     # Recent logs are compressed with Zstandard.
     if sys.version_info >= (3, 14):
@@ -39,7 +39,7 @@ def _archive(source: Location) -> Iterator[Records]:
             samples = sorted({name for name in names if name.startswith("samples/")}, key=_natural_order)
             for start in range(0, len(samples), SAMPLES_PER_BATCH):
                 some = (json.loads(archive.read(name)) for name in samples[start : start + SAMPLES_PER_BATCH])
-                yield Records([header | {"samples": [sample | {"events": None} for sample in some]}])
+                yield RowBatch([header | {"samples": [sample | {"events": None} for sample in some]}])
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Batch, Record, Records
+from calib.traces.batches import Batch, Record, RowBatch
 from calib.traces.columns import first_column
 from calib.traces.importers import (
     conftuner,
@@ -55,7 +55,7 @@ def imported(importer: Importer, batch: Batch, source: Location, done: int, opti
             yield record
 
     try:
-        return Records(list(importer.rows(counted(), source, options))) if importer.rows else batch
+        return RowBatch(list(importer.rows(counted(), source, options))) if importer.rows else batch
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{source}, record {done}: cannot read it as {importer.title}: {cause}.") from None
