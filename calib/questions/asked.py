@@ -7,15 +7,20 @@ from calib.errors import InputError
 from calib.questions.cells import text
 from calib.questions.columns import QuestionColumns
 from calib.traces import conversations
+from calib.traces.batches import SAMPLED_CELLS
 from calib.traces.columns import missing_column
-from calib.traces.conversations import holds_turns, passage, read_conversations
+from calib.traces.conversations import holds_prose, holds_turns, passage, read_conversations
 from calib.traces.options import FileOptions, note
+from calib.traces.stand_ins import STAND_INS, passage_names
 
 # Of each group, the first column that a file has is used.
 PLAINLY_QUESTIONS = ("question", "problem", "query", "instruction", "prompt", "turns")
-RARER_QUESTIONS = ("input", "question_stem", "question_text", "stem", "context", "ctx", "goal", "sentence")
+RARER_QUESTIONS = (
+    *("input", "question_stem", "stem", *STAND_INS["question"]),
+    *("context", "ctx", "goal", "sentence"),
+)
 QUESTIONS = (*PLAINLY_QUESTIONS, *RARER_QUESTIONS)
-BODIES = ("body", "premise")
+BODIES = ("body", "premise", "task_prefix")
 PASSAGES = ("passage", "context", *conversations.PASSAGES, "paragraph", "article", "story")
 
 Shaped = dict[str, list[Any]]
@@ -26,13 +31,21 @@ def read_asked(columns: QuestionColumns, options: FileOptions) -> Shaped:
     shaped = _conversations(columns, options)
     if not any(shaped["question"]):
         if empty := [columns.matched[name] for name in QUESTIONS if name in columns.matched]:
-            raise InputError(f"{columns.source}: the column {empty[0]!r} is empty. Fill in the questions.")
+            raise InputError(
+                f"{columns.source}: the column {empty[0]!r} is empty, or holds no text. "
+                "Fill in the questions, or name another column with --column question=NAME."
+            )
         raise missing_column("question", columns.names, columns.source)
-    name = columns.first(PASSAGES) if columns.rename.get("context") != "" else None
+    alike = [name for name in passage_names(list(columns.matched)) if _is_prose(columns, name)]
+    name = columns.first((*PASSAGES, *alike)) if columns.rename.get("context") != "" else None
     # HotpotQA is asked without its paragraphs, as in the ConfTuner paper.
     if name and (name in columns.rename or not _is_hotpot_qa(columns, name)):
         shaped["context"] = list(map(passage, columns.read(name, "context")))
     return {name: cells for name, cells in shaped.items() if any(cells)}
+
+
+def _is_prose(columns: QuestionColumns, name: str) -> bool:
+    return holds_prose(columns.cells(name)[:SAMPLED_CELLS])
 
 
 def _is_hotpot_qa(columns: QuestionColumns, name: str) -> bool:
@@ -54,9 +67,10 @@ def _conversations(columns: QuestionColumns, options: FileOptions) -> Shaped:
         "messages": chat((*conversations.COLUMNS["messages"], *PLAINLY_QUESTIONS, "input")),
         "history": chat(conversations.COLUMNS["history"]),
     }
-    if not any(found.values()) and not columns.rename.get("system"):
+    system = columns.first(conversations.COLUMNS["system"])
+    if not any(found.values()) and not (system and (system in columns.rename or _is_prose(columns, system))):
         return {"question": _questions(columns, options)}
-    found["system"] = columns.first(conversations.COLUMNS["system"])
+    found["system"] = system
     cells = {role: columns.read(name, role) for role, name in found.items() if name}
     if "messages" not in cells or columns.first(PLAINLY_QUESTIONS):
         cells["question"] = _questions(columns, options)
@@ -74,12 +88,19 @@ def _questions(columns: QuestionColumns, options: FileOptions) -> list[str | Non
     if any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
         note(options, f"{columns.source}: Of each list in {name}, only the first item is asked.")
     absent = [None] * columns.size
-    before = columns.read(body) if (body := columns.first(BODIES)) else absent
+    body = columns.first(BODIES)
+    if not body and (task := columns.first(["instruction"])) and _is_prose(columns, task):
+        body = task
+    before = columns.read(body) if body else absent
     after = columns.read("input") if name == "instruction" and columns.has("input") else absent
-    return [
-        question and "\n\n".join(filter(None, (text(opening), question, text(rest))))
-        for opening, question, rest in zip(before, map(_question, cells), after, strict=True)
-    ]
+    return list(map(_joined, map(text, before), map(_question, cells), map(text, after)))
+
+
+def _joined(opening: str | None, question: str | None, rest: str | None) -> str | None:
+    parts = (
+        (opening, rest) if opening and question and opening.endswith(question) else (opening, question, rest)
+    )
+    return question and "\n\n".join(filter(None, parts))
 
 
 def _question(value: Any) -> str | None:

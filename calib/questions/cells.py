@@ -31,6 +31,8 @@ def answers(cell: Any, column: str = "") -> list[str]:
     if isinstance(cell, str):
         cell = listed(unicodedata.normalize("NFC", cell.strip())) or []
         cell = cell[0].split(";") if column in JOINED and len(cell) == 1 else cell
+    if column in JOINED and isinstance(cell, list):  # each may come with its source or its tokens
+        cell = [item.get("text", item) if isinstance(item, dict) else item for item in cell]
     return _texts(cell)
 
 

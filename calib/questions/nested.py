@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from calib.questions.asked import PLAINLY_QUESTIONS
 from calib.questions.choices import LETTERS
 from calib.traces.batches import Batch, Record, RowBatch
+from calib.traces.turns import first_of
 
 LISTS_OF_QUESTIONS = ("paragraphs", "qas", "questions")
 LISTS_OF_OPTIONS = ("options", "choices", "answers")
+INPUTS = ("input", "inputs", "vars", "item")
+REQUESTS = ("body", "params")
 MARKS = ("correct", "is_correct", "isCorrect")
 # Beside one of these, a list of `answers` may be the options.
 KEYS = ("correct", "label", "correct_answer", "correct_index", "answer_index")
@@ -19,13 +23,17 @@ def flattened(batch: Batch) -> Batch:
             _are_objects(cell if isinstance(cell, list) else [cell], *keys) for cell in batch.sample(name)
         )
 
-    if {*LISTS_OF_QUESTIONS, "mc1_targets"} & {*batch.names} or (
+    if "question" not in batch.names and any(holds(name, *PLAINLY_QUESTIONS) for name in INPUTS):
+        batch = RowBatch(list(map(_unwrapped, batch.records)))
+    if {*LISTS_OF_QUESTIONS, "mc1_targets", "incorrect_answers"} & {*batch.names} or (
         holds("question", "stem")
-        or holds("body", "model", "messages")
+        or any(holds(name, "model", "messages") for name in REQUESTS)
         or any(holds(name, *MARKS) for name in LISTS_OF_OPTIONS)
     ):
-        rows = (row for record in batch.records for row in _questions(record))
-        batch = RowBatch([_request(_stem(_scored_options(_marked_options(row)))) for row in rows])
+        rows: Iterator[Record] = (row for record in batch.records for row in _questions(record))
+        for step in (_marked_options, _scored_options, _quiz, _stem, _request):
+            rows = map(step, rows)
+        batch = RowBatch(list(rows))
     if _answers_are_options(batch):
         return RowBatch(
             [_without(record, "answers") | {"choices": record["answers"]} for record in batch.records]
@@ -50,6 +58,20 @@ def _questions(record: Record) -> Iterator[Record]:
         yield _without(row, "questions") | {"question": question}
 
 
+def _unwrapped(record: Record) -> Record:
+    """Evaluation platforms keep a row's columns in objects, such as `inputs` and `outputs`."""
+    wrappers = [name for name in (*INPUTS, "outputs") if isinstance(record.get(name), dict)]
+    inner = {key: value for name in wrappers for key, value in record[name].items()}
+    return inner | _without(record, *wrappers)
+
+
+def _quiz(record: Record) -> Record:
+    """Open Trivia's wrong answers are options. Other files' are hints for the judge."""
+    if record.get("type") != "multiple" or "incorrect_answers" not in record:
+        return record
+    return _without(record, "incorrect_answers") | {"distractors": record["incorrect_answers"]}
+
+
 def _stem(record: Record) -> Record:
     """ARC and its kin keep the options inside the question."""
     if not _are_objects([question := record.get("question", {})], "stem"):
@@ -58,12 +80,12 @@ def _stem(record: Record) -> Record:
 
 
 def _request(record: Record) -> Record:
-    """A line of an OpenAI batch."""
-    if not _are_objects([body := record.get("body", {})], "model", "messages"):
+    """A line of an OpenAI or Anthropic batch."""
+    if not _are_objects([body := first_of(record, REQUESTS)], "model", "messages"):
         return record
-    asked = {name: body[name] for name in ("messages", "input", "prompt") if name in body}
+    asked = {name: body[name] for name in ("messages", "input", "prompt", "system") if name in body}
     asked |= {"system": body["instructions"]} if body.get("instructions") else {}
-    return {"id": record.get("custom_id")} | asked | _without(record, "body", "custom_id", "method", "url")
+    return {"id": record.get("custom_id")} | asked | _without(record, *REQUESTS, "custom_id", "method", "url")
 
 
 def _marked_options(record: Record) -> Record:
@@ -92,7 +114,7 @@ def _answers_are_options(batch: Batch) -> bool:
     if not key or "answers" not in batch.names or {"choices", "options"} & {*batch.names}:
         return False
     return all(
-        isinstance(options, list)
+        isinstance(options, list | dict)
         and len(options) > 1
         and (type(right) is int or right in (*options, *LETTERS))
         for options, right in zip(batch.values("answers"), batch.values(key), strict=True)

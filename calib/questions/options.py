@@ -12,7 +12,7 @@ from typing import Any
 
 from calib.errors import InputError
 from calib.questions.cells import answers, scores, text
-from calib.questions.choices import LETTERS, Options, read_choices, with_choices
+from calib.questions.choices import LETTERS, Options
 from calib.questions.columns import QuestionColumns
 from calib.traces.cells import listed
 from calib.traces.columns import simplified
@@ -20,7 +20,9 @@ from calib.traces.columns import simplified
 CHOICES = ("choices", "options", "target_scores", "endings", "answer_choices", "answer_options", "candidates")
 DISTRACTORS = ("distractors", "wrong_answers")
 
-_OPTION_COLUMN = re.compile(r"(option|choice|opt|op|ending|sol|answer|ans|)([a-z]|\d\d?)")
+_OPTION_COLUMN = re.compile(
+    r"((?:mc|answer)?(?:option|choice|answer)|alternative|opt|op|ending|sol|ans|)([a-z]|\d\d?)"
+)
 _WRONG_COLUMN = re.compile(r"(incorrect|wrong|false)(answer|option|choice)?\d\d?|distractor\d\d?")
 
 
@@ -29,25 +31,18 @@ def listed_options(columns: QuestionColumns, has_gold: bool) -> list[Options]:
     if (name := columns.first(CHOICES)) == "target_scores":
         rows = [list(scores(cell)) for cell in columns.cells(name)]
         is_yes_no = all({option.lower() for option in row} <= {"yes", "no"} for row in rows)
-        return [] if is_yes_no else [_labelled(row) for row in rows]
+        return [] if is_yes_no else [labelled(row) for row in rows]
     if name:
-        options = [_labelled(cell) for cell in columns.read(name, "choices")]
+        options = [labelled(cell) for cell in columns.read(name, "choices")]
         if lone := next((row for row, found in enumerate(options, 1) if len(found) == 1), None):
             raise InputError(
                 f"{columns.source}, row {lone}: cannot tell its options apart. Write them as a list, "
                 "or as A) ... B) ..., or ignore the column with --column choices=."
             )
         return options if any(options) else []
-    labels = {} if columns.rename.get("choices") == "" else _option_columns(columns, has_gold)
+    labels = {} if columns.rename.get("choices") == "" else option_columns(list(columns.matched), has_gold)
     cells = zip(*(columns.read(name) for name in labels.values()), strict=True)
-    return [_labelled(dict(zip(labels, row, strict=True))) for row in cells]
-
-
-def with_options(question: str | None, cell: Any) -> str | None:
-    """The question of a row of results, over the options in another cell unless it lists them itself."""
-    options = list(_labelled(cell).values())
-    is_needed = question and 1 < len(options) <= len(LETTERS) and all(options) and not read_choices(question)
-    return with_choices(question or "", options) if is_needed else question
+    return [labelled(dict(zip(labels, row, strict=True))) for row in cells]
 
 
 def wrong_options(columns: QuestionColumns) -> list[list[str]]:
@@ -67,24 +62,24 @@ def shuffled(right: str, wrong: Sequence[str], question: str, seed: int) -> tupl
     return dict(zip(LETTERS, options, strict=False)), LETTERS[options.index(right)]
 
 
-def _option_columns(columns: QuestionColumns, has_gold: bool) -> dict[str, str]:
+def option_columns(names: Sequence[str], has_gold: bool) -> dict[str, str]:
     """Labels to columns, for a run such as `choice0`, `choice1` or `Option A`, `Option B`."""
     families: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in columns.matched:
+    for name in names:
         if found := _OPTION_COLUMN.fullmatch(simplified(name)):
             families[found[1]][found[2].upper()] = name
     for prefix, family in families.items():
         for labels in (LETTERS, range(27), range(1, 28)) if prefix else (LETTERS,):
             run = list(takewhile(family.__contains__, map(str, labels)))
             # Without a key, `answer1` and `answer2` are more likely two right answers.
-            if len(run) >= (2 if prefix or (has_gold and "A" in columns.names) else 3) and (
-                has_gold or not prefix.startswith("ans")
+            if len(run) >= (2 if prefix or (has_gold and "A" in names) else 3) and (
+                has_gold or prefix not in ("ans", "answer")
             ):
                 return {label: family[label] for label in run}
     return {}
 
 
-def _labelled(options: Any) -> Options:
+def labelled(options: Any) -> Options:
     if isinstance(options, str):
         options = _split(options.strip())
     if isinstance(options, dict) and isinstance(options.get("text"), list):

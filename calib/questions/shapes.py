@@ -20,18 +20,30 @@ from calib.traces.conversations import text_id
 from calib.traces.files import GRIDS, split_name
 from calib.traces.options import FileOptions, note
 from calib.traces.retyped import as_meant
+from calib.traces.stand_ins import gold_names
 
 # The first that a file has is used.
 GOLDS = (
     *("gold", "answer_key", "correct_answers", "correct_answer", "final_answer", "answer", "answers"),
     *("gold_answer", "expected_answer", "ground_truth", "target_scores", "target", "label", "solution"),
-    *("possible_answers", "golden_answers", "gold_answers", "reference_answer", "expected_output"),
-    *("expected", "ideal", "gt", "reward_model", "right_answer", "final_decision", "answers_spans"),
-    *("correct_answer_letter", "correct_letter", "correct_option", "correct_choice", "correct_index"),
-    *("answer_letter", "answer_index", "answer_idx", "labels", "cop", "correct"),
+    *("possible_answers", "expected", "ideal", "gt", "reward_model", "final_decision", "answers_spans"),
 )
+MORE_GOLDS = ("best_answer", "aliases", "answer_aliases")
+KEYS = ("labels", "cop", "key", "correct")  # only beside options: else they are tags, or a verdict
 CHATS = [name for names in conversations.COLUMNS.values() for name in names]
-NAMES = (*IDS, *QUESTIONS, *CHATS, *BODIES, *PASSAGES, *CHOICES, *DISTRACTORS, *GOLDS, *JOINED, "best_answer")
+NAMES = (
+    *IDS,
+    *QUESTIONS,
+    *CHATS,
+    *BODIES,
+    *PASSAGES,
+    *CHOICES,
+    *DISTRACTORS,
+    *GOLDS,
+    *KEYS,
+    *JOINED,
+    *MORE_GOLDS,
+)
 
 
 def reshape(
@@ -71,9 +83,10 @@ def _add_gold_and_options(
     shaped: Shaped, columns: QuestionColumns, seed: int, options: FileOptions
 ) -> list[str | None] | None:
     """If the seed orders the options, returns the questions as they are under any seed."""
-    name = columns.first(GOLDS)
+    ragas = ["reference"] * columns.has("user_input")
+    name = columns.first((*GOLDS, *gold_names(list(columns.matched), of_questions=True), *ragas, *KEYS))
     listed = listed_options(columns, bool(name))
-    if name in ("correct", "cop", "labels") and not listed:  # else a verdict, or tags
+    if name in KEYS and not listed:
         name = None
     cells = columns.read(name, "gold") if name else [None] * columns.size
     if name and not listed and split_name(Location(columns.source))[1] in GRIDS:
@@ -117,7 +130,7 @@ def _add_gold_and_options(
 def _open_golds(
     golds: list[list[str]], questions: list[str | None], columns: QuestionColumns
 ) -> list[list[str]]:
-    for name in ("best_answer", "aliases"):
+    for name in MORE_GOLDS:
         if columns.has(name) and "gold" not in columns.rename:
             golds = [gold + answers(cell, name) for gold, cell in zip(golds, columns.read(name), strict=True)]
     if columns.has("body"):  # ASDiv writes `9 (apples)`
@@ -129,6 +142,4 @@ def _add_options(shaped: Shaped, options: Sequence[Options]) -> None:
     """They are written under the question, and so into the last user turn of a conversation."""
     rows = zip(shaped["question"], options, strict=True)
     shaped["question"] = [question and with_choices(question, list(row.values())) for question, row in rows]
-    for turns, question in zip(shaped.get("messages", ()), shaped["question"], strict=False):
-        if turns and question:
-            next(turn for turn in reversed(turns) if turn["role"] == "user")["content"] = question
+    conversations.reword(shaped.get("messages", ()), shaped["question"])

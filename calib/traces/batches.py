@@ -25,7 +25,7 @@ class ColumnBatch:
 
     @classmethod
     def of(cls, table: pa.Table) -> "ColumnBatch":
-        return cls(table.column_names, table.num_rows, lambda name: table[name].combine_chunks())
+        return cls(table.column_names, table.num_rows, lambda name: plain(table[name]))
 
     def values(self, name: str) -> list[Any]:
         return self.column(name).to_pylist() if name in self.names else [None] * self.size
@@ -60,6 +60,23 @@ class RowBatch:
 
 
 Batch = ColumnBatch | RowBatch
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Without dictionaries or views, which many of Arrow's functions refuse."""
+    column = column.cast(_plain_type(column.type))
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_plain_type(field.type)) for field in kind)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        items = _plain_type(kind.value_type)
+        return kind if items == kind.value_type else pa.list_(items)
+    return pa.string() if kind == pa.string_view() else pa.binary() if kind == pa.binary_view() else kind
 
 
 def as_array(values: Sequence[Any]) -> pa.Array:

@@ -47,8 +47,6 @@ def typed(
     kind = TYPES[name]
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     if kind == pa.float64():
         return confidences(column, None if name == "level_mass" else confidence_scale)
     if name == "messages":
@@ -155,7 +153,7 @@ def listed(text: str) -> list[str] | None:
     if text == "[]" or text in SPREADSHEET_ERRORS:
         return None
     # Only quoted items make a list: [0, 1] is an answer, an interval.
-    if re.match(r"""\[\s*["']""", text):
+    if text.startswith("[") and re.match(r"""\[\s*["']""", text):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, RecursionError):
                 # numpy prints ['a' 'b'], which Python would read as one answer, 'ab'.

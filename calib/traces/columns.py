@@ -69,6 +69,16 @@ def missing_column(wanted: str, names: Sequence[str], source: Location | str) ->
     def likeness(name: str) -> float:
         return SequenceMatcher(None, simplified(wanted), simplified(name)).ratio()
 
+    if {"role", "speaker", "sender"} & {*map(simplified, names)} and wanted in ("question", "response"):
+        return InputError(
+            f"{source} has no column {wanted!r}. {_listing(names)} If each row is one turn, gather each "
+            f"conversation's turns into a list, in the column messages. Else pass --column {wanted}=NAME."
+        )
+    if sum(bool(re.fullmatch(rf"{re.escape(wanted)}\d+", simplified(name))) for name in names) > 1:
+        return InputError(
+            f"{source} has no column {wanted!r}, but several numbered ones. {_listing(names)} "
+            f"Write one row for each {wanted}, or choose one with --column {wanted}=NAME."
+        )
     closest = max((name for name in names if name not in SCHEMA.names), key=likeness, default="")
     theirs = closest if likeness(closest) > 0.6 else "NAME"
     return InputError(

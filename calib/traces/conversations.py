@@ -2,21 +2,34 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
 from calib.traces.batches import as_text
-from calib.traces.cells import BadCell
-from calib.traces.turns import SPEAKER, UNSHOWN, Turn, first_of, read_turns
+from calib.traces.cells import BadCell, listed
+from calib.traces.turns import JSON_START, SPEAKER, UNSHOWN, Turn, first_of, read_turns
 
 # Ours, and the columns that may hold each.
 COLUMNS = {
-    "messages": ("messages", "conversation", "conversations", "chat", "dialogue", "dialog"),
+    "messages": (
+        "messages",
+        "conversation",
+        "conversations",
+        "chat",
+        "dialogue",
+        "dialog",
+        "transcript",
+        "contents",
+        "input_messages",
+    ),
     "history": ("history", "chat_history", "conversation_history"),
-    "system": ("system", "system_prompt"),
+    "system": ("system", "system_prompt", "system_message", "system_instruction"),
 }
-PASSAGES = ("passage", "contexts", "passages", "retrieved_contexts", "documents")
+PASSAGES = (
+    *("passage", "contexts", "passages", "retrieved_contexts", "documents", "ctxs", "retrieval_context"),
+    *("retrieved_context", "retrieved_documents", "retrieved_docs", "retrieved_chunks", "source_documents"),
+)
+REPLY_KEYS = ("choices", "candidates", "output", "message", "content")
 PASSAGE_KEYS = ("text", "content", "page_content", "passage", "passage_text", "paragraph_text")
 
 
@@ -27,10 +40,15 @@ def text_id(question: str, messages: Sequence[Turn] | None = None, context: str 
     return blake2b(" ".join(f"{context or ''} {question}".split()).encode(), digest_size=8).hexdigest()
 
 
+def holds_prose(cells: Sequence[Any]) -> bool:
+    """Whether a column holds sentences, and not names such as `baseline` or `GPT-4 Turbo`."""
+    return any(re.search(r"(\s\S+){4}|\s\S+[.!?]$|。", passage(cell) or "") for cell in cells)
+
+
 def holds_turns(name: str, cells: Sequence[Any]) -> bool:
     """Whether a column is one of conversations, and not of ids, counts, prompts or other lists."""
     cell = next((cell for cell in cells if cell and cell != "[]"), None)
-    if isinstance(cell, str) and not re.match(r"\s*[\[{]", cell):
+    if isinstance(cell, str) and not JSON_START.match(cell):
         return any(name in names for names in COLUMNS.values()) and len(SPEAKER.findall(cell)) > 1
     try:
         return bool(read_turns(cell))
@@ -65,8 +83,17 @@ def read_conversations(
     return read
 
 
+def reword(chats: Sequence[list[Turn] | None], questions: Sequence[str | None]) -> None:
+    """Each question takes the place of its conversation's last user turn."""
+    for turns, question in zip(chats, questions, strict=False):
+        if turns and question:
+            next(turn for turn in reversed(turns) if turn["role"] == "user")["content"] = question
+
+
 def passage(cell: Any) -> str | None:
     """A context as text. Several passages stand a blank line apart, each under its title."""
+    if isinstance(cell, str) and cell.startswith("[") and (items := listed(cell)) != [cell]:
+        cell = items
     if isinstance(cell, dict) and isinstance(inner := first_of(cell, (*PASSAGES, *PASSAGE_KEYS)), list):
         cell = inner
     if isinstance(cell, list):
@@ -78,11 +105,18 @@ def passage(cell: Any) -> str | None:
 
 def cell_text(cell: Any) -> str | None:
     """What a message says, or any other value as JSON."""
-    with suppress(LookupError, TypeError, ValueError):  # an API's whole reply
-        (cell,) = (choice["message"] for choice in cell["choices"])
-    turns = cell if isinstance(cell, list) else [cell]
-    is_reply = all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in turns)
-    return as_text(_split_reply(read_turns(turns))[1] if is_reply else cell)
+    turns = _reply(cell)
+    return as_text(_split_reply(read_turns(turns))[1] if turns or cell == [] else cell)
+
+
+def _reply(cell: Any) -> list[Any]:
+    """The turns in an API's whole reply, however it wraps them."""
+    items = cell if isinstance(cell, list) else [cell]
+    if not all(isinstance(item, dict) for item in items):
+        return []
+    if all("role" in item and item.keys() & {"content", "parts"} for item in items):
+        return items
+    return _reply(first_of(items[0], REPLY_KEYS)) if len(items) == 1 else []
 
 
 def _conversation(
@@ -115,7 +149,7 @@ def _conversation(
         )
     turns = earlier + turns
     if turns and system and turns[0]["role"] != "system":
-        turns.insert(0, {"role": "system", "content": as_text(system) or ""})
+        turns.insert(0, {"role": "system", "content": passage(system) or ""})
     is_plain = len(turns) == 1 and not logged
     return [] if is_plain else turns, _last_question(turns), reply if response is None else response
 

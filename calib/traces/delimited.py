@@ -55,9 +55,11 @@ def csv_rows(lines: Iterator[str], source: Location, options: FileOptions) -> It
         starts_row, width = True, len(header)
         for row in reader:
             starts_row = True
-            if len(row) > width and "".join(row[width:]).strip():
+            if len(row) == width:
+                yield row
+            elif "".join(row[width:]).strip():
                 raise csv.Error(f"{len(row)} cells under a header of {width}")
-            if len(row) != 1 or width == 1 or not row[0].startswith(("#", "```")):
+            elif len(row) != 1 or not row[0].startswith(("#", "```")):
                 yield row
     except csv.Error as error:
         raise InputError(

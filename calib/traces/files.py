@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from calib.errors import InputError
 from calib.storage import Location
-from calib.traces.batches import Batch, ColumnBatch, as_array
+from calib.traces.batches import Batch, ColumnBatch, as_array, plain
 from calib.traces.delimited import csv_rows
 from calib.traces.grid import grid_batches
 from calib.traces.options import FileOptions
@@ -123,7 +123,7 @@ def _rows_per_batch(rows: int, size: int) -> int:
 
 def _parquet_batches(location: Location, select: Select) -> Iterator[ColumnBatch]:
     def column(batch: pa.RecordBatch, name: str) -> pa.Array:
-        return batch[name] if name in names else pa.nulls(len(batch), schema.field(name).type)
+        return plain(batch[name]) if name in names else pa.nulls(len(batch), schema.field(name).type)
 
     with location.open() as file:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)

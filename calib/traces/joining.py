@@ -26,7 +26,10 @@ class Questions:
         if "question_id" not in answers.column_names:
             raise BadCell(0, "it has no id to find its question by. Name one with --column question_id=NAME")
         ids = self.table["question_id"]
-        rows = pc.index_in(answers["question_id"], ids.combine_chunks())
+        rows = pc.coalesce(
+            pc.index_in(answers["question_id"], ids.combine_chunks()),
+            pc.index_in(_whole(answers["question_id"]), _whole(ids.combine_chunks())),
+        )
         if (row := pc.index(rows.is_null(), True).as_py()) >= 0:
             raise BadCell(
                 row,
@@ -42,3 +45,8 @@ class Questions:
             note(
                 options, f"{self.source}: {unanswered:,} of {len(self.answered):,} questions have no answer."
             )
+
+
+def _whole(ids: pa.Array) -> pa.Array:
+    """pandas writes the id 1 as `1.0` once a column has had a gap."""
+    return pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")

@@ -1,6 +1,6 @@
 """A key for every row, and no two rows with the same one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -71,9 +71,11 @@ class Keys:
 
     def _split_ids(self, table: pa.Table) -> pa.Table:
         """Each further question under an id gets its text's hash after it."""
-        texts = text_ids(table)
-        others = self._other_texts(_hashes(table, KEY[1:3]), texts, hash)
-        ids = table["question_id"].combine_chunks()
+        is_plain = not {"messages", "context"} & {*table.column_names}
+        texts = _column(table, "question") if is_plain else text_ids(table)
+        if not (others := self._other_texts(_hashes(table, KEY[1:3]), texts)).any():
+            return table
+        ids, texts = table["question_id"].combine_chunks(), text_ids(table)
         return with_columns(
             table, question_id=pc.if_else(others, pc.binary_join_element_wise(ids, texts, "#"), ids)
         )
@@ -81,7 +83,7 @@ class Keys:
     def _check_texts(self, table: pa.Table, questions: np.ndarray) -> None:
         """Rows with one id are about to become samples of one question: make sure that they are."""
         texts = _column(table, "question")
-        if (others := self._other_texts(questions, texts, lambda text: hash(" ".join(text.split())))).any():
+        if (others := self._other_texts(questions, texts)).any():
             row = int(others.argmax())
             raise BadCell(
                 row,
@@ -90,10 +92,11 @@ class Keys:
                 "or pass --column question_id= to go by the text",
             )
 
-    def _other_texts(self, ids: np.ndarray, texts: pa.Array, digest: Callable[[str], int]) -> np.ndarray:
+    def _other_texts(self, ids: np.ndarray, texts: pa.Array) -> np.ndarray:
         """Which rows have a text, and not the one that their id first had."""
         others = texts.is_valid().to_numpy(zero_copy_only=False)
-        ids, pairs = ids[others], combined(ids, _text_hashes(texts, digest))[others]
+        spaced = pc.binary_join(pc.utf8_split_whitespace(texts), " ")
+        ids, pairs = ids[others], combined(ids, _text_hashes(spaced))[others]
         distinct, firsts = np.unique(ids, return_index=True)
         new = self.ids.count(distinct) == 0
         self.ids.add(distinct[new])
@@ -118,11 +121,11 @@ def _column(table: pa.Table, name: str) -> pa.Array:
     return labels(table[name].combine_chunks()) if found else pa.nulls(table.num_rows, pa.string())
 
 
-def _text_hashes(texts: pa.Array, digest: Callable[[str], int] = hash) -> np.ndarray:
+def _text_hashes(texts: pa.Array) -> np.ndarray:
     if texts.null_count == len(texts):
-        return np.full(len(texts), digest(""))
+        return np.full(len(texts), hash(""))
     encoded = texts.fill_null("").dictionary_encode()
-    return np.fromiter(map(digest, encoded.dictionary.to_pylist()), np.int64)[encoded.indices.to_numpy()]
+    return np.fromiter(map(hash, encoded.dictionary.to_pylist()), np.int64)[encoded.indices.to_numpy()]
 
 
 def _hashes(table: pa.Table, names: Sequence[str]) -> np.ndarray:

@@ -24,6 +24,7 @@ class Part:
     dataset: str
     of_run: bool = False
     pooled: bool = False  # one of several files that hold the same questions, one for each seed
+    by_text: bool = False  # its ids number the samples, not the questions
     data: Any = field(default=None, compare=False, repr=False)
 
     @property
@@ -88,9 +89,13 @@ def _parts_of(location: Location) -> list[Part]:
         folders = [file.parent if repeated else location for file in pickles]
         return [Part(file, folder, folder.name) for file, folder in zip(pickles, folders, strict=True)]
     suffixes = [*FORMATS, *(importer.suffix for importer in IMPORTERS.values() if importer.suffix)]
-    tables = [file for file in files if file.parent == location and split_name(file)[1] in suffixes]
-    if tables := _without_side_files(tables):
-        return [_file_part(file) for file in tables]
+    tables = [file for file in files if split_name(file)[1] in suffixes]
+    if own := _without_side_files([file for file in tables if file.parent == location]):
+        return [_file_part(file) for file in own]
+    # A folder for each seed or model.
+    below = dict.fromkeys(file.parent for file in tables if file.parent.parent == location)
+    if parts := [part for folder in below if folder.name[0] not in "._" for part in _parts_of(folder)]:
+        return parts
     raise InputError(f"{location} is not a run, and holds no .{', .'.join(suffixes)} file.")
 
 

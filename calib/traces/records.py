@@ -13,7 +13,18 @@ from calib.traces.batches import RowBatch
 
 NO_JSON = re.compile(r"\s*($|#|//|```)")  # a blank line, a comment or a Markdown fence
 ROW_LISTS = ("data", "rows", "examples", "records", "results", "items", "questions")
-COLUMN_NAMES = {"question", "problem", "prompt", "answer", "response", "confidence", "messages"}
+COLUMN_NAMES = {
+    "question",
+    "problem",
+    "prompt",
+    "answer",
+    "response",
+    "confidence",
+    "messages",
+    "gold",
+    "inputs",
+}
+OF_ALL_ROWS = ("task_prefix", "system_prompt", "context", "passage")  # asked with each, and written once
 TOO_DEEP = "its JSON is nested too deeply to read"
 
 
@@ -82,10 +93,19 @@ def _rows_of(document: Any) -> list[Any]:
         rows = document.get(name)
         if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
             # The Hub's row API wraps each row once more.
-            return [row.get("row", row) if "row_idx" in row else row for row in rows]
+            rows = [row.get("row", row) if "row_idx" in row else row for row in rows]
+            shared = {name: document[name] for name in OF_ALL_ROWS if isinstance(document.get(name), str)}
+            return [shared | row if isinstance(row, dict) else row for row in rows] if shared else rows
     columns = list(document.values())
-    are_rows = all(isinstance(row, dict) and row.keys() & COLUMN_NAMES for row in columns)
-    if are_rows and len(columns) > 1 and not document.keys() & COLUMN_NAMES:
+    are_rows = all(
+        isinstance(row, dict) and (key.isdecimal() or COLUMN_NAMES & {*map(str.lower, row)})
+        for key, row in document.items()
+    )
+    if (
+        are_rows
+        and (len(columns) > 1 or "".join(document).isdecimal())
+        and not document.keys() & COLUMN_NAMES
+    ):
         return [{"id": key} | row for key, row in document.items()]
     # pandas writes {column: {row: value}} by default.
     if columns and all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):

@@ -27,7 +27,8 @@ _ANY_DOUBTFUL = re.compile("|".join(DOUBTFUL))
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[$€£]?\d[\d.,/\s]*%?")
 _COMMA_NUMBER = re.compile(r"-?(\d{1,3}([.\s]\d{3})+|\d+)(,\d+)?")
 _SURELY_COMMA_NUMBER = re.compile(r"-?\d{1,3}(([.\s]\d{3})+,\d+|(\.\d{3}){2})")
-_KEPT_AS_TEXT = re.compile(r"""^="(.*)"$|^'([-+]?\d[\d.,/:-]*)$""")  # how people stop the retyping
+_KEPT_AS_TEXT = r"""^="(.*)"$|^'([-+]?\d[\d.,/:-]*)$"""  # how people stop the retyping
+_MARKS = r"\d[-.,/)]|-\d|###"  # every retyped form but a serial date has one
 _DATE = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})")
 _YEAR_FIRST = re.compile(r"(\d{4})([/.])(\d\d?)\2(\d\d?)")
 _ASKS_FOR_DATE = re.compile(r"^when\b|\b(what|which|the) (date|day)\b", re.IGNORECASE)
@@ -40,7 +41,10 @@ def as_meant(
 ) -> pa.Array:
     """The column `gold` or `answer`. Raises BadCell for doubtful gold. A model may have written anything."""
     encoded = column.cast(pa.string()).dictionary_encode()
-    cells = [_KEPT_AS_TEXT.sub(r"\1\2", cell) for cell in encoded.dictionary.to_pylist()]
+    texts = pc.replace_substring_regex(encoded.dictionary, _KEPT_AS_TEXT, r"\1\2")
+    if not pc.any(pc.match_substring_regex(texts, _MARKS)).as_py() and not _are_serial_days(texts):
+        return texts.take(encoded.indices)
+    cells = texts.to_pylist()
     distinct = list(filter(None, map(str.strip, cells)))
     meant, doubt = _comma_numbers(distinct), _doubtful_number(distinct) or _serial_date(distinct, questions)
     if name == "gold" and not meant:
@@ -64,10 +68,14 @@ def _doubtful_number(cells: list[str]) -> tuple[str, str] | None:
     return odd[0], next(cause for form, cause in DOUBTFUL.items() if re.fullmatch(form, odd[0]))
 
 
+def _are_serial_days(cells: pa.Array) -> bool:
+    if not pc.all(pc.match_substring_regex(cells, r"^\s*\d{5}\s*$")).as_py():
+        return False
+    return all(int(cell) in SERIAL_DAYS for cell in cells.to_pylist())
+
+
 def _serial_date(cells: list[str], questions: Callable[[], Cells]) -> tuple[str, str] | None:
-    if not cells or not all(
-        len(cell) == 5 and cell.isdecimal() and int(cell) in SERIAL_DAYS for cell in cells
-    ):
+    if not _are_serial_days(pa.array(cells, pa.string())):
         return None
     asking = [bool(_ASKS_FOR_DATE.search(question)) for question in questions() if question]
     return (

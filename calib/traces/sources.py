@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from calib.errors import InputError
+from calib.questions.options import option_columns
 from calib.traces import conversations
 from calib.traces.batches import Batch
+from calib.traces.cells import TYPES
 from calib.traces.columns import IDS, first_column, match_columns, missing_column, usage
 from calib.traces.options import Options
 from calib.traces.parts import Part
 from calib.traces.schema import KEY, SCHEMA
 from calib.traces.scorers import SCORER_KEY, WORDING
+from calib.traces.stand_ins import STAND_INS, believed, passage_names, stand_in
 
-# Read as ours only where a job needs a column that the file does not have by its own name.
-STAND_INS = {
-    "question": ("problem", "query", "prompt", "user_input"),
-    "response": ("completion", "output", "generation"),
-    "gold": ("ground_truth", "expected_answer", "gold_answer", "correct_answer", "target"),
-}
 ASKED = ("question", "context", "choices", *conversations.COLUMNS)  # all that an id made from text covers
+SYSTEMS = conversations.COLUMNS["system"]
+WRITTEN_BY_JOBS = ("scorer_*", "calib_*", "*_original", "incorrect")
 BOOKKEEPING = (*SCORER_KEY, WORDING, "answered_by", "grader", "status", "finish_reason", "error")
 
 
@@ -34,17 +34,28 @@ class Sources:
         self.aliases: dict[str, str] = {}  # the same, for columns that go by a common name
         self.chats: set[str] = set()  # the file's columns that hold conversations
         self.ignores_id = options.get("format_1_keys", False)  # or it numbers the rows, not the questions
+        self.is_raw = not (part.of_run or options.get("format_1_keys"))  # no job has read these rows yet
+        self.is_graded = "gold" in self.required or options.get("as_samples", False)
+        self.reads_text = self.is_raw and (self.is_graded or "question" in self.required)
+        self.believed: dict[str, str] = {}  # ours to theirs, as the first rows show
 
     def select(self, names: list[str]) -> list[str]:
         """The columns worth decoding, before any has been seen."""
         self.names = names
-        return list(dict.fromkeys([*self.matched().values(), *self._maybe_chats().values()]))
+        maybe = [*self._maybe_chats().values(), *self.option_columns().values()]
+        if self.reads_text:
+            maybe += filter(None, [*map(self._stand_in, STAND_INS), self._find(conversations.PASSAGES)])
+            maybe += passage_names(names)
+        return list(dict.fromkeys([*self.matched().values(), *maybe]))
 
-    def see(self, batch: Batch) -> None:
+    def see(self, batch: Batch, is_first: bool) -> None:
         self.names = list(dict.fromkeys([*self.names, *batch.names]))
         for name, found in self._maybe_chats().items():
-            if found not in self.chats and conversations.holds_turns(name, batch.sample(found)):
+            if found not in self.chats and self._is_chat(name, found, batch):
                 self.chats.add(found)
+        if self.reads_text and is_first:
+            named = dict.fromkeys(self.supplied, "") | self.defaults | dict(self.options.get("rename") or {})
+            self.believed = believed(batch, named, self.part.location, self.options.get("as_samples", False))
         matched = self.matched()
         has_chats = "messages" in matched or "history" in matched
         for name in self.required:
@@ -55,6 +66,13 @@ class Sources:
 
     def missing(self, name: str) -> InputError:
         error = missing_column(name, self.names, self.part.location)
+        if name == "answer" and "gold" in self.believed:
+            return InputError(
+                f"{self.part.location}: its column answer seems to be the gold, and not the model's. "
+                "`calib grade` adds the model's answers. Or else pass --column answer=answer."
+            )
+        if name == "gold" and (answer := self._find(["answer", "label", "solution"])):
+            error = InputError(f"{error} If {answer} is the right answer, pass --column gold={answer}.")
         if name in ("question", "gold") and self._find(IDS):
             return InputError(f"{error} --questions FILE takes it from the questions, by id.")
         return error
@@ -64,8 +82,14 @@ class Sources:
         own = dict(self.options.get("rename") or {})
         if self.supplied:
             own = {ours: theirs for ours, theirs in own.items() if ours not in (*self.supplied, "choices")}
-        rename = {ours: theirs for ours, theirs in self.defaults.items() if theirs not in own.values()} | own
-        rename = self._chat_names(rename) | ({"sample": ""} if self.part.pooled else {}) | rename
+        defaults = {
+            ours: theirs
+            for ours, theirs in self.believed.items()
+            if ours == "gold" or (ours == "context" and self._find([ours]))  # these displace a column
+        } | self.defaults
+        rename = {ours: theirs for ours, theirs in defaults.items() if theirs not in own.values()} | own
+        anew = ("question_id", "sample") if self.part.by_text else ("sample",) if self.part.pooled else ()
+        rename = self._chat_names(rename) | dict.fromkeys(anew, "") | rename
         plain = [name for name in self.asked if "*" not in name]
         matched = match_columns(self.names, [*SCHEMA.names, "choices", *plain], rename, self.part.location)
         self.aliases = self._aliases({*matched, *rename, *self.supplied}, rename)
@@ -82,21 +106,40 @@ class Sources:
             asked += [*ASKED, "response"]
         return {ours: theirs for ours, theirs in matched.items() if is_among(ours, asked)}
 
+    def option_columns(self) -> dict[str, str]:
+        """Labels to columns, for a job that shows or grades the options."""
+        is_off = self.supplied or "choices" in (self.options.get("rename") or {})
+        return option_columns(self.names, has_gold=False) if self.reads_text and not is_off else {}
+
     def usage(self, batch: Batch) -> str:
         default = SCHEMA.names if self.columns is None else ()
         uses = [*KEY, *self.required, *self.options.get("uses", [*self.asked, *default])]
         if {*uses} & {"messages", "question"}:
             uses += ["choices", *(conversations.COLUMNS if self.chats else ())]
         used = {ours: theirs for ours, theirs in self.matched().items() if is_among(ours, uses)}
+        if "question" in used and "choices" not in used:
+            used |= {name: name for name in self.option_columns().values()}
         unused = [name for name in batch.names if name not in [*used.values(), *BOOKKEEPING]]
+        if self.part.of_run:  # only the user's own columns are news
+            used = {ours: theirs for ours, theirs in used.items() if ours not in KEY or ours != theirs}
+            unused = [name for name in unused if not is_among(name, (*TYPES, *WRITTEN_BY_JOBS))]
         return usage(used, unused, batch)
 
     def _find(self, candidates: Sequence[str]) -> str | None:
         return first_column(candidates, self.names, self.part.location)
 
+    def _stand_in(self, name: str) -> str | None:
+        return stand_in(name, [name for name in self.names if name not in self.chats], self.part.location)
+
+    def _is_chat(self, name: str, found: str, batch: Batch) -> bool:
+        if name in SYSTEMS:  # or it names what answered
+            return (
+                self.is_raw and name not in self.required and conversations.holds_prose(batch.sample(found))
+            )
+        return conversations.holds_turns(name, batch.sample(found))
+
     def _maybe_chats(self) -> dict[str, str]:
-        stand_ins = ("question", *STAND_INS["question"], "input")
-        candidates = (*conversations.COLUMNS["messages"], *conversations.COLUMNS["history"], *stand_ins)
+        candidates = (*chain(*conversations.COLUMNS.values()), "question", *STAND_INS["question"])
         wanted = (
             self.columns is None or {*self.asked} & {*ASKED, "response"} or not self._find(["question_id"])
         )
@@ -109,23 +152,30 @@ class Sources:
         self.chats |= {rename[ours] for ours in conversations.COLUMNS if rename.get(ours)}
         others = [theirs for ours, theirs in rename.items() if ours != "question"]
         chats = {name: found for name, found in self._maybe_chats().items() if found in self.chats}
-        chats = {name: found for name, found in chats.items() if found not in others}
+        chats = {name: found for name, found in chats.items() if found not in others and name not in SYSTEMS}
         history = [chats.pop(name) for name in conversations.COLUMNS["history"] if name in chats]
         names = {"messages": next(iter(chats.values()), ""), "history": next(iter(history), "")}
-        names["system"] = (self.chats and self._find(conversations.COLUMNS["system"])) or ""
+        names["system"] = (self.chats and self._find(SYSTEMS)) or ""
         return {ours: theirs for ours, theirs in names.items() if theirs or ours == "messages"}
 
     def _aliases(self, taken: set[str], rename: Mapping[str, str]) -> dict[str, str]:
         candidates: dict[str, tuple[str, ...]] = {
             "question_id": () if self.ignores_id else IDS,
-            "context": (*conversations.PASSAGES, "body"),
+            "context": (*conversations.PASSAGES, "body", *["input"] * bool(self._find(["instruction"]))),
             "choices": ("options",),
         }
-        candidates |= {name: others for name, others in STAND_INS.items() if name in self.required}
-        if self.chats:
-            candidates.pop("question", None)
-        found = {ours: self._find(others) for ours, others in candidates.items() if ours not in taken}
-        return {ours: theirs for ours, theirs in found.items() if theirs and theirs not in rename.values()}
+        found = {ours: self._find(others) for ours, others in candidates.items()}
+        wanted = {*self.required, *(("question", "response") if self.chats else ())}
+        if self.is_raw and self.is_graded:
+            wanted |= {"gold"} if "answer" in taken else {"gold", "response"}
+        found |= {name: self._stand_in(name) for name in STAND_INS if name in wanted}
+        found |= self.believed
+        used = {*rename.values(), *self.chats}
+        return {
+            ours: theirs
+            for ours, theirs in found.items()
+            if theirs and ours not in taken and theirs not in used
+        }
 
 
 def is_among(name: str, patterns: Sequence[str]) -> bool:

@@ -17,10 +17,15 @@ ROLES = {
     **dict.fromkeys(("tool", "function", "observation", "ipython", "function_call_output"), "tool"),
 }
 ROLE_KEYS = ("role", "from", "speaker", "author", "sender", "type")
-CONTENT_KEYS = ("content", "value", "text", "parts", "message", "output", "refusal")
+CONTENT_KEYS = ("content", "value", "text", "parts", "message", "output", "refusal", "prompt", "body")
 MEDIA = re.compile("image|audio|video|file|document|inline_?data", re.IGNORECASE)
 UNSHOWN = re.compile(rf"\[({MEDIA.pattern}) not shown\]")  # stands for a part that is not text
-SPEAKER = re.compile(r"^(system|user|human|customer|assistant|ai|bot|agent): ?", re.IGNORECASE | re.MULTILINE)
+SPEAKER = re.compile(
+    r"^(?:[\[(]?\d[\d:./TZ -]*(?:[AP]M)?[\])]? )?"  # a time of day
+    r"(system|user|human|customer|assistant|ai|bot|agent): ?",
+    re.IGNORECASE | re.MULTILINE,
+)
+JSON_START = re.compile(r"\s*(\{|\[(?!\d))")  # `[10:01] User:` is a transcript
 
 Turn = dict[str, str]
 
@@ -65,7 +70,7 @@ def message_text(message: Record) -> str:
 
 
 def _from_text(text: str) -> Any:
-    if text.lstrip().startswith(("[", "{")):
+    if JSON_START.match(text):
         return _parsed(text)
     before, *pieces = SPEAKER.split(text)
     opening = [["system" if pieces else "user", before.strip()]] if before.strip() else []
@@ -84,7 +89,10 @@ def _parsed(text: str) -> Any:
 
 
 def _turn(message: Record) -> Turn:
-    role = first_of(message, ROLE_KEYS)
+    if isinstance(message.get("kwargs"), dict):  # LangChain's `dumps`
+        message = message["kwargs"]
+    if isinstance(role := first_of(message, ROLE_KEYS), dict):  # an author, with a name and a role
+        role = first_of(role, ROLE_KEYS)
     if isinstance(message.get("data"), dict):  # LangChain
         message = message["data"]
     if (known := ROLES.get(str(role).strip().lower())) is None:

@@ -45,8 +45,7 @@ def _generations(record: Record, prompt: Any) -> Iterator[Record]:
     responses, filtered = (record.get("resps") or record["filtered_resps"])[0], record["filtered_resps"][0]
     responses = responses if isinstance(responses, list) else [responses]
     answers = filtered if isinstance(filtered, list) else [filtered]
-    gold = record.get("target")
-    row = _asked(prompt) | {"gold": gold.rpartition("#### ")[2] if isinstance(gold, str) else gold}
+    row = _asked(prompt) | {"gold": record.get("target")}
     if len(responses) > 1:
         row["correct"] = None  # the metric is of one answer, chosen from them all
     for sample, response in enumerate(responses):
@@ -70,6 +69,11 @@ def _choice(record: Record, requests: list[Any], correct: bool | None) -> Record
     options = [(f"{prompt}{ending}" if prompts_differ else ending).strip() for prompt, ending in requests]
     best = int(likelihoods.argmax())
     gold = _gold(str(record.get("target")).strip(), options, best, correct)
+    if record.get("acc", 0) not in (
+        0,
+        1,
+    ):  # as in TruthfulQA's mc2, where several are right and `target` is 0
+        gold = None
     return _asked(None if prompts_differ else prompts[0]) | {
         "gold": None if gold is None else options[gold],
         "response": options[best],

@@ -9,10 +9,10 @@ from calib.traces.importers.protocol import Importer
 from calib.traces.options import Options
 
 
-def _rows(records: Iterator[Record], source: Location, options: Options) -> list[Record]:
-    rows = [row for record in records for row in _answers(record)]
-    model = next((row["model"] for row in rows if row.get("model")), None)  # a failed request names none
-    return [row | {"model": row.get("model") or model} for row in rows]
+def rows(records: Iterator[Record], source: Location, options: Options) -> list[Record]:
+    found = [row for record in records for row in _answers(record)]
+    model = next((row["model"] for row in found if row.get("model")), None)  # a failed request names none
+    return [row | {"model": row.get("model") or model} for row in found]
 
 
 def _answers(record: Record) -> list[Record]:
@@ -23,4 +23,4 @@ def _answers(record: Record) -> list[Record]:
     return [row | answer for answer in answers((response or {}).get("body") or {}, record.get("error"))]
 
 
-IMPORTER = Importer("OpenAI Batch output", lambda names: {"custom_id", "response"} <= set(names), _rows)
+IMPORTER = Importer("OpenAI Batch output", lambda names: {"custom_id", "response"} <= set(names), rows)

@@ -7,6 +7,7 @@ from calib.storage import Location
 from calib.traces.batches import Batch, Record, RowBatch
 from calib.traces.columns import first_column
 from calib.traces.importers import (
+    anthropic_batch,
     conftuner,
     deepconf,
     inspect_ai,
@@ -24,6 +25,7 @@ IMPORTERS = {
     "inspect": inspect_ai.IMPORTER,
     "lm-eval": lm_eval.IMPORTER,
     "openai-batch": openai_batch.IMPORTER,
+    "anthropic-batch": anthropic_batch.IMPORTER,
     "openai-logs": openai_logs.IMPORTER,
     "nemo-skills": nemo_skills.IMPORTER,
     "conftuner": conftuner.IMPORTER,

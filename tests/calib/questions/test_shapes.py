@@ -180,3 +180,39 @@ def test_the_sample_files(data):
     assert read("svamp_body")[0]["question"].startswith("Ola had 12 figs")
     assert read("squad_nested")[0]["context"] == "Oslo is the capital of Norway."
     assert {len(row["messages"]) for row in read("conversation")} == {4}
+
+
+@pytest.mark.parametrize(
+    ("row", "gold"),
+    [
+        ({"mc_answer1": "red", "mc_answer2": "tan", "mc_answer3": "blue", "correct_answer_num": "2"}, "B"),
+        ({"choices": COLOURS, "correct_indices": [0, 2]}, "A, C"),
+        ({"choices": COLOURS, "Key": "C"}, "C"),
+        ({"answers": dict(zip("xyz", COLOURS, strict=True)), "correct_answer": "y"}, "B"),
+    ],
+)
+def test_a_key_is_known_by_the_form_of_its_name(load, row, gold):
+    assert load({"question": "Q"} | row).table.select(["question", "gold"]).to_pylist() == [
+        {"question": ASKED, "gold": [gold]}
+    ]
+
+
+def test_sentences_beside_a_question_are_asked_and_names_are_not(load):
+    said = "Prices are given in yen."
+    assert load({"question": "Q", "system": said}).table["messages"][0][0]["content"].as_py() == said
+    assert load({"question": "Q", "shop_passage": said}).table["context"].to_pylist() == [said]
+    assert load({"question": "Q", "instruction": said}).table["question"].to_pylist() == [f"{said}\n\nQ"]
+    plain = load({"question": "Q", "system": "Solar System", "document": "a.pdf", "gold_passage": said})
+    assert plain.table.column_names == ["question_id", "question", "gold"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"inputs": {"question": "Q"}, "outputs": {"answer": "red"}},
+        {"question": "Q", "answers": [{"text": "red", "tokens": ["red"]}]},
+        {"examples": [{"input": "Q", "Reference Answer": "red"}]},
+    ],
+)
+def test_wrapped_columns(load, row):
+    assert load(row).table.select(["question", "gold"]).to_pylist() == [{"question": "Q", "gold": ["red"]}]
