@@ -2,6 +2,8 @@
 
 import click
 
+from calib.estimators.registry import ESTIMATORS
+from calib.grading.registry import GRADERS
 from calib.questions.benchmarks import BENCHMARKS
 from calib.report.blocks import Cell, Table
 from calib.voting.presets import PRESETS
@@ -24,6 +26,10 @@ def command() -> None:
         "Presets (--preset)": (
             ["Name", "Model", "Most tokens"],
             [[name, preset.model, preset.max_tokens] for name, preset in PRESETS.items()],
+        ),
+        "Graders (--grader) and estimators (--estimator)": (
+            ["Kind", "Names"],
+            [["Graders", ", ".join(GRADERS)], ["Estimators", ", ".join(ESTIMATORS)]],
         ),
         "Recipes (calib run)": (
             ["Name", "About"],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from calib.engines.config import checked
 from calib.engines.protocol import EngineConfig
 from calib.engines.registry import DEFAULT_SERVER
 from calib.grading.grader import GRADED_COLUMNS, MixedGrader, kept_verdicts
@@ -16,7 +17,7 @@ from calib.grading.registry import find_grader
 from calib.storage import Location
 from rayjobs.runtime.resources import Pool, light_pool
 from rayjobs.settings.grade import GraderSettings
-from rayjobs.stages.models import MOST_ROWS_PER_BATCH, checked, engine_identity, engine_pool, engine_step
+from rayjobs.stages.models import MOST_ROWS_PER_BATCH, engine_identity, engine_pool, engine_step
 from rayjobs.stages.step import Step, Worker
 from rayjobs.stages.store import TraceStore, read_pieces
 

@@ -9,15 +9,15 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from calib.engines.config import checked
 from calib.engines.protocol import EngineConfig, Request
 from calib.engines.registry import ENGINES, Ability, EngineKind, can, candidates
 from calib.engines.registry import prefer as preferring
 from calib.engines.start import choose_engine, start_engine
 from calib.engines.trial import PLAIN_REQUEST, try_server
-from calib.errors import InputError
 from calib.models.devices import gpu_memory, require_cuda
 from calib.models.identity import model_identity
-from calib.models.loading import read_model_config, resolve_adapter, resolve_model
+from calib.models.loading import read_model_config
 from calib.models.sizes import ModelSize
 from rayjobs.cli.console import say
 from rayjobs.runtime.resources import Pool, alive_nodes, capacity, light_pool, model_pool, requested
@@ -50,21 +50,6 @@ def engine_config(settings: EngineSettings) -> EngineConfig:
             **{name: getattr(settings, name) for name in shared},
         )
     )
-
-
-def checked(config: EngineConfig) -> EngineConfig:
-    """The configuration as workers need it, once its model and adapter are known to exist."""
-    if not can(config, Ability.HOLDS_MODEL):
-        if config.adapter:
-            raise InputError(
-                "A server loads its own adapters. Name it with --model, and leave out --adapter."
-            )
-        return replace(config, engine=next(iter(candidates(config))))
-    if config.base_url:
-        raise InputError(f"A server's address needs the openai engine, not {config.engine}.")
-    read_model_config(config.model, trust_remote_code=config.trust_remote_code)
-    adapter = resolve_adapter(config.adapter) if config.adapter else None
-    return replace(config, model=resolve_model(config.model), adapter=adapter)
 
 
 def engine_identity(config: EngineConfig) -> dict[str, str]:
