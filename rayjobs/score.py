@@ -42,7 +42,7 @@ def run(settings: ScoreSettings) -> Outcome:
             reader.call(lambda source: source.answers.index.holdings()),
             lambda: engine_config(settings) if settings.model else None,
             settings.signal_options(),
-            **settings.model_dump(include={"max_tokens", "seed", "prompt", "scale", "readout"}),
+            **settings.model_dump(include={"max_tokens", "seed", "dtype", "prompt", "scale", "readout"}),
         )
         say(*signals.notes)
         survey.notes.extend(signals.notes)

@@ -52,6 +52,7 @@ def score(
         model, adapter = fitted.holds_for.scoring_model, adapter or fitted.holds_for.adapter
     of_engine = _taken(options, *(field.name for field in fields(EngineConfig)))
     of_plan = _taken(options, "max_tokens", "seed", "prompt", "scale", "readout")
+    of_plan["dtype"] = of_engine.get("dtype", EngineConfig.dtype)
     earlier = conditions_of(listed(table), mixable=True)
     answers = ExistingAnswers(listed(estimators), fitted, earlier, has_adapter=bool(adapter))
     batches = list(iter_traces(listed(table), **READING, **reading(**options)))

@@ -16,7 +16,10 @@ class Encoder:
     def __init__(self, kind: Any, name: str, dtype: str) -> None:
         """`kind` is one of transformers' Auto classes."""
         self.device = default_device()
-        self.tokenizer = AutoTokenizer.from_pretrained(local_copy(name), truncation_side="left")
+        self.tokenizer = AutoTokenizer.from_pretrained(
+            local_copy(name), truncation_side="left", split_special_tokens=True
+        )
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         dtype = "float32" if dtype == "auto" else dtype
         self.model = kind.from_pretrained(local_copy(name), dtype=dtype).to(self.device).eval()
         self.max_length = min(self.tokenizer.model_max_length, context_length(self.model.config.to_dict()))

@@ -46,6 +46,7 @@ class ExistingAnswers:
         *,
         max_tokens: int | None = None,
         seed: int = 0,
+        dtype: str = "auto",
         **reading: Any,
     ) -> Signals:
         """The model is looked for only if the answers lack some evidence."""
@@ -66,17 +67,17 @@ class ExistingAnswers:
         else:
             signals = Signals(None, wanted.estimators, wanted.needs, options, given, policy=self.policy)
         notes = outside_policy(self.policy.holds_for, self.earlier) if self.policy else []
-        if not signals.config or not can(signals.config, Ability.READS_ANY_TOKEN):
-            gaps = [IMPORTED[need] for need in IMPORTED if need in wanted.needs - given]
-            notes += [f"Some answers have no {column}, and get no signal from it." for column in gaps]
+        can_read = signals.config and can(signals.config, Ability.READS_ANY_TOKEN)
+        for need in (wanted.needs - given).intersection(signals.imported_only if can_read else IMPORTED):
+            notes.append(f"Some answers have no {IMPORTED[need]}, and get no signal from it.")
         is_own = self.earlier.mode == "reasoning" and bool(self.earlier.fingerprints)
-        return replace(signals, seed=seed, imported_has_end_token=is_own, notes=notes)
+        return replace(signals, seed=seed, comparing_dtype=dtype, imported_has_end_token=is_own, notes=notes)
 
     def with_samples(self, batch: pa.Table, signals: Signals) -> pa.Table:
         """The batch with the samples that it is to be compared with, as far as the input holds them."""
         if signals.needs.isdisjoint(OF_SAMPLES):
             return batch
-        if signals.options.samples_held and self.index.found.most_samples > 1:
+        if signals.options.samples_held and self.index.found.usual_samples > 1:
             return self.index.with_samples(batch)
         if SAMPLE_ANSWERS in batch.column_names and not _drawn_alike(signals.options, self.earlier):
             return batch.drop_columns(SAMPLE_ANSWERS)
@@ -111,7 +112,7 @@ class ExistingAnswers:
             need for need, column in IMPORTED.items() if column in holdings.columns & set(options.imported)
         }
         every = {need for need in some if IMPORTED[need] not in holdings.gaps}
-        if options.samples_held and holdings.most_samples > 1:
+        if options.samples_held and holdings.usual_samples > 1:
             some, every = some | OF_SAMPLES, every | OF_SAMPLES if holdings.fewest_samples > 1 else every
         elif SAMPLE_ANSWERS in holdings.columns and _drawn_alike(options, self.earlier):
             some, every = some | OF_SAMPLES, every if SAMPLE_ANSWERS in holdings.gaps else every | OF_SAMPLES
@@ -119,10 +120,10 @@ class ExistingAnswers:
 
 
 def _with_held_samples(options: SignalOptions, holdings: Holdings, earlier: Conditions) -> SignalOptions:
-    if holdings.most_samples > 1:
+    if holdings.usual_samples > 1:
         known = {name: value for name, value in (earlier.sampling or {}).items() if value is not None}
         sampling = replace(options.sampling, **known if known.get("temperature") else {})
-        return replace(options, samples=holdings.most_samples, samples_held=True, sampling=sampling)
+        return replace(options, samples=holdings.usual_samples, samples_held=True, sampling=sampling)
     recorded = (earlier.signal_options or {}) if SAMPLE_ANSWERS in holdings.columns else {}
     return options.updated({name: recorded[name] for name in SAMPLE_OPTIONS if name in recorded})
 

@@ -79,6 +79,11 @@ class Batch:
                         if (values := values[:-1] if ended else values).size:
                             self.evidence[index].setdefault(need, values)
 
+    def forgo(self, needs: Collection[Evidence]) -> None:
+        """An answer that lacks this evidence now is not to get it from the model."""
+        for found in self.evidence:
+            found.update({need: None for need in needs if need not in found})
+
     def read(self, engine: TokenEngine, reader: ConfidenceReader | None) -> None:
         """All in one call, so that the engine runs once what the texts have in common."""
         answers = self._each(lambda index, query: self._answer_reading(engine, index, query))
@@ -88,11 +93,8 @@ class Batch:
             verdicts = self._each(
                 lambda i, q: verdict_reading(engine.chat, self._shown(q), self.answered[i], yes + no)
             )
-        stated, refused = (
-            reader.readings(engine.chat, self.rows, list(map(self._shown, self.queries)))
-            if reader
-            else ({}, {})
-        )
+        shown = list(map(self._shown, self.queries))
+        stated, refused = reader.readings(engine.chat, self.rows, shown) if reader else ({}, {})
         readings = [*(reading for reading, _ in answers.values()), *verdicts.values(), *stated.values()]
         results = dict(zip(readings, engine.read(readings), strict=True))
 
@@ -146,11 +148,8 @@ class Batch:
         )
 
     def take_confidences(self) -> None:
-        for found, confidence in zip(
-            self.evidence, read_signal(self.rows, "confidence").to_pylist(), strict=True
-        ):
-            if confidence is not None:
-                found[Evidence.STATED] = confidence
+        for index, confidence in enumerate(read_signal(self.rows, "confidence").to_pylist()):
+            self.evidence[index][Evidence.STATED] = confidence
 
     def sample(self, engine: Engine | None, seed: int) -> None:
         """Fill in `SAMPLE_ANSWERS` for the rows that hold none."""

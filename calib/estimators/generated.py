@@ -46,4 +46,4 @@ def plan_generated(
     answerer = replace(answerer, sampling=signals.sampling(answerer.sampling))
     if isinstance(answerer, VerbalAnswerer):
         answerer = replace(answerer, reads_confidence=bool(answerer.wording))
-    return replace(signals, seed=answerer.seed, notes=notes), answerer
+    return replace(signals, seed=answerer.seed, comparing_dtype=config.dtype, notes=notes), answerer

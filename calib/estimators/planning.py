@@ -45,11 +45,8 @@ class Wanted:
             name = column.removeprefix(SIGNAL_PREFIX)
             # A column that no run of ours is known to have computed may be the user's, or another model's.
             is_ours = column in fitted.computed if fitted.computed is not None else bool(fitted.scoring_model)
-            if (
-                name in ESTIMATORS
-                and name != column
-                and (is_ours or not (fitted.computed or column in columns))
-            ):
+            may_be_ours = not fitted.computed and column not in columns
+            if name in ESTIMATORS and name != column and (is_ours or may_be_ours):
                 names.append(name)
             elif column == "confidence" and is_ours and stated_form(fitted):
                 stated = True

@@ -24,7 +24,7 @@ class Evidence(Enum):
 OF_TOKENS = frozenset({Evidence.LOGPROBS, Evidence.CONFIDENCES, Evidence.MARGINS, Evidence.ENTROPIES})
 OF_SAMPLES = frozenset({Evidence.GROUPS, Evidence.SIMILARITY})
 
-Gathered = dict[Evidence, Any]  # of one answer; what could not be had is absent
+Gathered = dict[Evidence, Any]  # of one answer; what could not be had is absent or None
 
 
 class Compared(NamedTuple):

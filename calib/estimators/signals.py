@@ -14,7 +14,7 @@ from calib.engines.registry import Ability, can
 from calib.estimators.costs import SPENT_TOKENS, SPENT_TYPE
 from calib.estimators.gathering import Batch
 from calib.estimators.meanings import Sampled, compare
-from calib.estimators.options import SignalOptions
+from calib.estimators.options import IMPORTED, SignalOptions
 from calib.estimators.protocol import OF_SAMPLES, OF_TOKENS, Estimator, Evidence, Gathered
 from calib.estimators.samples import ANSWER_COLUMNS, SAMPLE_ANSWERS, final_answer, records
 from calib.models.chat import Chat, Message
@@ -43,6 +43,7 @@ class Signals:
     reader: ConfidenceReader | None = None
     policy: Policy | None = None
     seed: int = 0
+    comparing_dtype: str = "auto"  # of an entailment or embedding model
     imported_has_end_token: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -54,6 +55,13 @@ class Signals:
     @property
     def draws_samples(self) -> bool:
         return bool(self._late) and OF_SAMPLES.isdisjoint(self.given)
+
+    @property
+    def imported_only(self) -> list[Evidence]:
+        """What the policy had from the answering model, for which the scoring model's cannot stand in."""
+        if not self.policy or self.policy.holds_for.model == self.policy.holds_for.scoring_model:
+            return []
+        return [need for need, column in IMPORTED.items() if column in self.options.imported]
 
     @property
     def compares_by_model(self) -> bool:
@@ -117,6 +125,7 @@ class Signals:
         batch = Batch(rows, self.needs, self.options)
         batch.take_generated()
         batch.take_imported(self.imported_has_end_token)
+        batch.forgo(self.imported_only)
         if engine and self.config:
             if can(self.config, Ability.READS_ANY_TOKEN):
                 batch.read(cast(TokenEngine, engine), self.reader)
@@ -148,7 +157,7 @@ class Signals:
                 for index, row in enumerate(table)
                 if row[SAMPLE_ANSWERS]
             }
-            found = compare(sampled, self.needs, self.options, self.config.dtype if self.config else "auto")
+            found = compare(sampled, self.needs, self.options, self.comparing_dtype)
             evidence = [found.get(index, {}) for index in range(len(rows))]
             for own, row in zip(evidence, table, strict=True):
                 if row[ANSWER_LOGPROBS]:
@@ -159,7 +168,7 @@ class Signals:
 
 def _signals(estimators: Mapping[str, Estimator], evidence: list[Gathered]) -> dict[str, pa.Array]:
     def signal(estimator: Estimator, found: Gathered) -> Any:
-        if not all(need in found for need in estimator.needs):
+        if any(found.get(need) is None for need in estimator.needs):
             return None
         value = estimator.signal(*(found[need] for need in estimator.needs))
         return value if np.isfinite(value).all() else None
@@ -181,5 +190,7 @@ def _unless_aborted(rows: pa.Table, work: Callable[[pa.Table], pa.Table]) -> pa.
     if not aborted.any():
         return work(rows)
     kept = rows.filter(aborted).select([name for name in rows.column_names if name != TOKEN_DETAILS])
+    if aborted.all():
+        return kept
     places = np.concatenate([np.flatnonzero(~aborted), np.flatnonzero(aborted)])
     return concat([work(rows.filter(~aborted)), kept]).take(places.argsort())

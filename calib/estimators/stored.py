@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import median_low
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,7 +29,7 @@ class Holdings:
     gaps: set[str] = field(default_factory=set)  # of `EVIDENCE_COLUMNS`, those that some answer lacks
     longest_response: int = 0  # in characters
     fewest_samples: int = 0  # of a question
-    most_samples: int = 0
+    usual_samples: int = 0  # the median, so that a few repeated questions do not pass for samples
 
 
 class AnswerIndex:
@@ -50,8 +51,8 @@ class AnswerIndex:
             self.samples[question_key(row)][row["sample"]] = final_answer(row)
 
     def holdings(self) -> Holdings:
-        sizes = list(map(len, self.samples.values()))
-        self.found.fewest_samples, self.found.most_samples = min(sizes, default=0), max(sizes, default=0)
+        sizes = list(map(len, self.samples.values())) or [0]
+        self.found.fewest_samples, self.found.usual_samples = min(sizes), median_low(sizes)
         return self.found
 
     def with_samples(self, batch: pa.Table) -> pa.Table:

@@ -50,6 +50,26 @@ def test_signals_from_a_server_become_a_policy_that_generate_and_score_apply(
     assert refused.status == 2 and "margin, for answers that exist" in refused.err
 
 
+def test_score_hands_samples_to_a_pool_of_its_own_that_compares_them(
+    ray_session, cli, traces, tiny_model, tmp_path
+):
+    rows = [{"question": "Why?", "response": response} for response in ("So", "So", "Thus")]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command = [
+        "score",
+        tmp_path / "a.jsonl",
+        "--model",
+        tiny_model,
+        "--estimator",
+        "cocoa,degree,hidden,perplexity",
+    ]
+    assert cli(*command, "--embedding-model", tiny_model, "--out", tmp_path / "run").status == 0
+    first, _, last = traces(tmp_path / "run")
+    apart = 9 * (1 - first["signal_degree"]) / 4
+    assert 0 < apart < 1 and len(first["signal_hidden"]) == 128
+    assert last["signal_cocoa"] == pytest.approx(last["signal_perplexity"] * apart * 2 / 3, abs=1e-5)
+
+
 def test_score_uses_what_files_hold_wherever_a_question_s_rows_lie(cli, traces, tmp_path):
     for sample, (response, status) in enumerate([("4", "ok"), ("4.0", "ok"), ("5", "ok"), ("4", "aborted")]):
         row = {"dataset": "d", "question": "2 + 2?", "sample": sample, "response": response, "status": status}

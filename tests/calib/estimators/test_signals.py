@@ -147,6 +147,20 @@ def test_three_lines_give_a_policy_that_scores_new_answers(tiny_model):
         calib.score(frame, model=tiny_model, policy=calib.fit(frame.assign(mine=right + 0.0), "mine"))
 
 
+def test_a_policy_of_another_model_s_log_probabilities_never_gets_the_scoring_model_s(tiny_model):
+    right = np.arange(100) % 2 == 0
+    fitted = calib.fit(pa.table({"signal_sequence": right - 2.0, "correct": right})).policy
+    options = {"imported": ["token_logprobs"]}
+    conditions = Conditions(
+        "large", scoring_model=tiny_model, signal_options=options, computed=fitted.signals
+    )
+    rows = answered("A", "B").append_column("token_logprobs", pa.array([[-1.0], None]))
+    with pytest.warns(UserWarning, match="no token_logprobs"):
+        scored = calib.score(rows, policy=replace(fitted, holds_for=conditions))
+    assert scored["confidence"].is_valid().to_pylist() == [True, False]
+    assert calib.score(rows, tiny_model, "sequence")["signal_sequence"].null_count == 0
+
+
 def test_auto_takes_an_engine_that_can_and_a_named_one_that_cannot_is_refused(config):
     auto = replace(config, engine="auto")
     assert plan_signals(auto, ["hidden"], generating=True).config.engine == "transformers"
