@@ -83,7 +83,8 @@ def _token_signals(model: Model) -> Iterator[Figure]:
         temperature=0,
         max_tokens=MAX_TOKENS,
     )
-    our_work(conversations[-2:]), their_work(2, 2)
+    our_work(conversations[-2:])
+    their_work(2, 2)
     start = time.perf_counter()
     traces = our_work(conversations).to_pylist()
     ours, best = time.perf_counter() - start, min(seconds(partial(their_work, size)) for size in BATCH_SIZES)

@@ -21,7 +21,11 @@ from calib.policy.conditions import Conditions
 from calib.policy.model import Policy
 from calib.traces.schema import SIGNAL_PREFIX
 
-READING: Any = {"required": ["question", "response"], "uses": ["messages", "context"], "apart": ()}
+READING: Any = {
+    "required": ["question", "response"],
+    "uses": ["messages", "context", SAMPLE_ANSWERS],
+    "apart": (),
+}
 CHARACTERS_PER_TOKEN = 2  # fewer than in most texts, so that samples have room
 
 

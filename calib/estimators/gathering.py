@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from os.path import commonprefix
 from typing import Any, cast
 
 import numpy as np
@@ -95,30 +96,30 @@ class Batch:
             )
         shown = list(map(self._shown, self.queries))
         stated, refused = reader.readings(engine.chat, self.rows, shown) if reader else ({}, {})
-        readings = [*(reading for reading, _ in answers.values()), *verdicts.values(), *stated.values()]
+        texts = {index: reading for index, (reading, _) in answers.items()}
+        readings = [*texts.values(), *verdicts.values(), *stated.values()]
         results = dict(zip(readings, engine.read(readings), strict=True))
+        for piece, own in (("answer", texts), ("p_true", verdicts), ("verbal", stated)):
+            self._count_tokens(piece, own)
 
-        def sound(index: int, piece: str, reading: Reading) -> ReadingResult:
-            self.spent[index][piece] = len(reading.tokens)
+        def sound(index: int, reading: Reading) -> ReadingResult:
             if failure := reading_failure(reading, results[reading], engine.max_length):
                 self.failures[index] = failure
             return ReadingResult() if failure else cast(ReadingResult, results[reading])
 
         for index, (reading, pieces) in answers.items():
-            if (result := sound(index, "answer", reading)).measures is not None:
+            if (result := sound(index, reading)).measures is not None:
                 self._add_measures(index, pieces, result.measures)
             if result.states is not None:
                 self.evidence[index][Evidence.STATES] = result.states
         for index, reading in verdicts.items():
-            if (choices := sound(index, "p_true", reading).choices) is not None:
+            if (choices := sound(index, reading).choices) is not None:
                 words = np.split(choices.astype(float), [len(yes)])
                 self.evidence[index][Evidence.VERDICT] = np.array(list(map(np.logaddexp.reduce, words)))
         self.rows = mended(self.rows, {*answers, *verdicts})
         if reader:
             self.rows, unread = reader.with_confidence(self.rows, stated, results, engine.max_length)
             self.failures |= refused | unread
-            for index, reading in stated.items():
-                self.spent[index]["verbal"] = len(reading.tokens)
 
     def ask_for_verdicts(self, engine: Engine) -> None:
         """For an engine that cannot read any token's probability."""
@@ -166,6 +167,12 @@ class Batch:
             self.spent[index]["samples"] = count
         column = pa.array(map(answers.get, range(len(table))), SAMPLE_ANSWERS_TYPE)
         self.rows = with_columns(self.rows, **{SAMPLE_ANSWERS: column})
+
+    def _count_tokens(self, piece: str, readings: Mapping[int, Reading]) -> None:
+        """What all begin with is run once, so they share its cost."""
+        shared = len(commonprefix([tuple(reading.tokens) for reading in readings.values()]))
+        for index, reading in readings.items():
+            self.spent[index][piece] = len(reading.tokens) - shared + shared // len(readings)
 
     def _shown(self, query: Query) -> Query:
         return query.with_system(self.options.prompt.system)
