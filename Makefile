@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(VENV)/bin/calib run quickstart
 
 test: $(INSTALLED)
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .
