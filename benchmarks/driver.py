@@ -128,7 +128,8 @@ def _answers(rows: int) -> pa.Table:
 
 
 def _cost(*arguments: object) -> Cost:
-    cpu, peak, spilled, read = 0.0, 0, 0, {}
+    cpu, peak, spilled = 0.0, 0, 0
+    read: dict[int, int] = {}
     with tempfile.TemporaryDirectory() as ray_folder, tempfile.TemporaryFile("w+") as log:
         environment = os.environ | {"RAY_TMPDIR": ray_folder}
         driver = psutil.Popen([sys.executable, *map(str, arguments)], env=environment, stdout=log, stderr=log)

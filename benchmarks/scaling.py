@@ -37,10 +37,10 @@ class Waits(Source):
 
 def run() -> list[Figure]:
     lengths = pq.read_table(sample_data() / "voting/aime2024_answers.parquet")["num_tokens"].to_numpy()
-    draw = partial(np.random.default_rng(0).choice, lengths / lengths.mean() * MEAN_TRACE_SECONDS)
+    seconds = np.random.default_rng(0).permutation(lengths / lengths.mean() * MEAN_TRACE_SECONDS)
     with connect():
         # The work grows with the actors, as a fixed job's longest trace would bound any scheduler.
-        (one, _, _), (many, _, _) = (_wait(draw(size * TRACES_PER_ACTOR), size) for size in (1, ACTORS))
+        (one, _, _), (many, _, _) = (_wait(seconds[: size * TRACES_PER_ACTOR], size) for size in (1, ACTORS))
         (_, few_cpu, few), (_, cpu, shards) = (_wait(np.zeros(rows), 1, 1) for rows in (100, 2100))
     return [
         Figure(f"{ACTORS} actors that only wait: traces under way", many, "", ACTORS * one, target="0.9x"),

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
 from rich.table import Table as TerminalTable
 
 from calib.report.blocks import Section, Table, format_cell
@@ -45,7 +45,7 @@ def print_table(block: Table) -> None:
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(count, detail)`. A terminal gets a bar, and a log a line now and then."""
     console = _console(stderr=True)
-    columns = (
+    columns: tuple[ProgressColumn | str, ...] = (
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import os
 import signal
 import sys
@@ -78,9 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return commands.main(arguments, "calib", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.message = printable(error.message)
-        error.show()
-        return 2
+        error.show(shown := io.StringIO())
+        return _ended(shown.getvalue().rstrip(), 2)
     except click.Abort:
         return _ended("Stopped. Run the same command again to finish.", 1)
     except InputError as error:

@@ -109,7 +109,7 @@ def pack(arguments: list[str], bundle: Path) -> list[str]:
         ):  # others are the cluster's
             shipped[path] = Path("inputs", digest({"path": text}), path.name)
             arguments = [_renamed(word, text, str(shipped[path])) for word in arguments]
-    for name in {getattr(job, "grader", None) for job in jobs} - {None}:
+    for name in filter(None, (getattr(job, "grader", "") for job in jobs)):
         shipped |= {path: Path(path.name) for path in function_paths(name)}
     files = {
         file: target / file.relative_to(path)

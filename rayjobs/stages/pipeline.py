@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ def quiet(dataset: Any) -> Any:
 
 def stream(
     attempt: Attempt, shards: Sequence[Shard], steps: Sequence[Step], monitor: Any
-) -> Iterator[dict[str, bytes]]:
+) -> Generator[dict[str, bytes], None, None]:
     """Each shard's `Task` or error as a row, in the order of finishing."""
     import ray.data  # a second that a dry run or a finished one need not spend
 

@@ -47,7 +47,7 @@ class StoredRows:
         order = np.lexsort((-self.states, keys))
         self.keys, firsts = np.unique(keys[order], return_index=True)
         self.counting, self.slots = order[firsts], np.searchsorted(self.keys, keys)
-        self.new_stamps = np.full((len(STAMPS), len(self.keys)), -1)
+        self.new_stamps: np.ndarray = np.full((len(STAMPS), len(self.keys)), -1)
 
     def __len__(self) -> int:
         """The rows that are done."""
