@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from enum import IntEnum
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -41,13 +42,14 @@ class StoredRows:
         self.compared: list[str] = []
         pieces = read_pieces(self.files, [*store.key, "status", *STAMPS])
         facts = [self._facts(index, piece) for index, piece in enumerate(pieces)]
-        self.ends = np.cumsum([piece.shape[1] for piece in facts])
+        self.ends = list(accumulate(piece.shape[1] for piece in facts))
         keys, self.states, self.places, self.contents = np.hstack([np.empty((4, 0), np.int64), *facts])
         # A failed row may be stored beside its remake. The furthest one counts.
         order = np.lexsort((-self.states, keys))
         self.keys, firsts = np.unique(keys[order], return_index=True)
-        self.counting, self.slots = order[firsts], np.searchsorted(self.keys, keys)
-        self.new_stamps: np.ndarray = np.full((len(STAMPS), len(self.keys)), -1)
+        self.counting = order[firsts]
+        self.slots: np.ndarray = np.searchsorted(self.keys, keys)
+        self.new_stamps = np.full((len(STAMPS), len(self.keys)), -1)
 
     def __len__(self) -> int:
         """The rows that are done."""
