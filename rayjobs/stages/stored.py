@@ -47,8 +47,8 @@ class StoredRows:
         # A failed row may be stored beside its remake. The furthest one counts.
         order = np.lexsort((-self.states, keys))
         self.keys, firsts = np.unique(keys[order], return_index=True)
+        self.slots = np.asarray(self.keys.searchsorted(keys))
         self.counting = order[firsts]
-        self.slots: np.ndarray = np.searchsorted(self.keys, keys)
         self.new_stamps = np.full((len(STAMPS), len(self.keys)), -1)
 
     def __len__(self) -> int:
