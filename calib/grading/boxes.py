@@ -6,13 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from calib.grading.languages import AND, OR
+from calib.grading.notation import TEXT
 from calib.grading.units import UNIT
 
 MOST_BOXES = 12  # in one answer
 
 RETRACTION = re.compile(
     r"\b(?:wait|actually|oops|wrong|incorrect|mistake|slip|fails|correction|instead|scratch that"
-    r"|second thought)\b",
+    r"|second thought|reject\w*|extraneous|no(?=,))\b",
     re.IGNORECASE,
 )
 _OPENING = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${}]+)|\s*\Z)")
@@ -25,7 +26,14 @@ _LAYOUT = re.compile(
     r"\\(?:text|q?quad|[()\[\],;! \\])|[${}*&]|\b[a-zA-Z](?:_\{?\w\}?)? ?=|\([a-z]\)|(?<=\n) *(?:-|\d[.)])"
 )
 _CONCLUSION = re.compile(r"\b(?:so|thus|hence|therefore|answer|result)\b", re.IGNORECASE)
-_UNIT_AFTER = re.compile(rf"(?:\$|\\\))? ({UNIT})")
+_NUMBER = re.compile(r"-?(?:\\[dt]?frac)?[\d.,/{}]+")
+_MINUS_BEFORE = re.compile(r"(?:(?<![\w)}] )(?<![\w)}-])-|(?<=is )(?:negative|minus) (?:\$|\\\( ?)?)\Z")
+_UNIT_AFTER = re.compile(rf"(?:(?:\$|\\\))? |(?: |\\[, ])*{TEXT}\{{ ?)({UNIT})")
+_REJECTED = re.compile(
+    r"[\s$\\)\].,]{0,8}(?:(?:but|wait|no),? )*(?:(?:that|this|which) ?)?(?:is|was|'s) (?:wrong|incorrect)\b",
+    re.IGNORECASE,
+)
+_ANOTHER = re.compile(r"\b(?:an|[Tt]he )other (?:root|solution|value|one|is)\b")
 _JOINT = re.compile(rf"[,;\uff0c]|{AND}|{OR}")
 _NEXT_STEP = re.compile(
     r"[.!?:。]\s|=|\\approx|\\implies|arrow|\b(?:so|thus|hence|therefore|then|but|not|no|which"
@@ -36,7 +44,7 @@ _NEXT_STEP = re.compile(
 
 
 class Box(NamedTuple):
-    content: str  # blank if the box is empty or never closed
+    content: str  # blank if the box is empty, never closed or rejected
     start: int
     end: int
 
@@ -54,7 +62,7 @@ def boxes_from_last(text: str) -> Iterator[Box]:
         limit = box.start
         if not _BLANK.fullmatch(box.content):
             yield box
-        elif not _INSTRUCTION.search(text, max(0, box.start - 20), box.start):
+        elif not _is_instruction(text[max(0, box.start - 60) : box.start]):
             yield box._replace(content="")
 
 
@@ -69,6 +77,9 @@ def final_box(text: str, truncated: bool) -> Box | None:
             last = earlier if repeats or not _CONCLUSION.search(text, earlier.end) else last
     if last is None or not last.content:
         return last
+    before = text[max(0, last.start - 20) : last.start]
+    if _REJECTED.match(text, last.end) or before.rstrip(" $\\(").endswith(" not"):
+        return last._replace(content="")
     listed = [last]
     for box in boxes:
         if not box.content or not _lists(text[box.end : listed[0].start]):
@@ -76,9 +87,15 @@ def final_box(text: str, truncated: bool) -> Box | None:
         listed.insert(0, box)
     if len(listed) > 1:
         return Box(", ".join(dict.fromkeys(box.content for box in listed)), listed[0].start, last.end)
-    if (unit := _UNIT_AFTER.match(text, last.end)) and re.fullmatch(r"-?[\d.,]+", last.content):
-        return last._replace(content=f"{last.content} {unit[1]}")
-    return last
+    if not _NUMBER.fullmatch(last.content):
+        return last
+    sign = "-" if last.content[0] != "-" and _MINUS_BEFORE.search(before) else ""
+    unit = _UNIT_AFTER.match(text, last.end)
+    return last._replace(content=f"{sign}{last.content} {unit[1] if unit else ''}".rstrip())
+
+
+def _is_instruction(before: str) -> bool:
+    return bool(_INSTRUCTION.search(before)) and not RETRACTION.search(before.partition("\\boxed")[2])
 
 
 def _closed(text: str, opening: re.Match[str], limit: int) -> Box:
@@ -94,6 +111,5 @@ def _lists(between: str) -> bool:
     if len(between) > 80:
         return False
     words = _LAYOUT.sub(" ", between)
-    return not words.strip() or bool(
-        _JOINT.search(words) and not _NEXT_STEP.search(words) and not RETRACTION.search(words)
-    )
+    is_joined = _ANOTHER.search(words) or (_JOINT.search(words) and not _NEXT_STEP.search(words))
+    return not re.search(r"[\w=>→⇒≈.!?:。]", words) or bool(is_joined and not RETRACTION.search(words))

@@ -22,9 +22,10 @@ _PROSE_WORD = re.compile(r"[^\W\d_]{3}|\b(?:no|No|NO)\b|[\u3040-\u9fff]")
 _LETTER = re.compile(r"\(?([A-Za-z])\)?")
 _DECIMAL_COMMA = re.compile(r"(?:[a-zA-Z] ?= ?)?-?\d+,(?:\d\d?|\d{4,})")  # or a list of two
 _CLOCK = re.compile(r"(\d\d?)((?::[0-5]\d){1,2}|(?= ?[ap]))(?: ?([ap])\.?m)?", re.IGNORECASE)
+_NAMED_RATIO = re.compile(r"[^=,]+= ?(\d+(?::\d+)+(?: ?[apAP]\.?[mM])?)")  # or time: `AB:CD = 7:32`
 _NO_CHAIN = re.compile(r",(?!\d{3})|[;<>!]|\b(?:or|and)\b|\\[lgn]e")
 _AXIS = re.compile(r"\$?([xyz]) ?= ?-?[\d./]+\$?$")  # `x = 1` and `y = 1` are different lines
-_ASKS_FOR_RATIO = re.compile(r"\b(?:ratio|odds|proportion)", re.IGNORECASE)
+ASKS_FOR_RATIO = re.compile(r"\b(?:ratio|odds|proportion)", re.IGNORECASE)
 
 
 class Clock(NamedTuple):
@@ -94,7 +95,7 @@ def _same(wanted: Form, given: Form, checker: Checker, question: str) -> bool | 
 
 def _is_ratio(gold: str, answer: str, question: str) -> bool:
     """Whether `3:10` is a ratio, and not ten past three."""
-    return bool(_ASKS_FOR_RATIO.search(question) or re.search(r"/|\\[dt]?frac", gold + answer))
+    return bool(ASKS_FOR_RATIO.search(question) or re.search(r"/|\\[dt]?frac", gold + answer))
 
 
 def _same_time(first: Form, second: Form) -> bool:
@@ -134,8 +135,12 @@ def _readings(answer: str, is_ratio: bool) -> tuple[Form, ...]:
 def _form(text: str, is_ratio: bool) -> Form:
     if letter := _LETTER.fullmatch(text):
         return Form(letter[1].upper(), expression=None if letter[1].isupper() else text)
+    if named := _NAMED_RATIO.fullmatch(text):
+        text = named[1]
     if not is_ratio and (clock := _clock(text)):
         return Form(f"{clock.hour}{clock.rest}", clock=clock)
+    if not is_ratio and all(map(_clock, times := re.split(r", ?| and | or ", text))):
+        return Form(", ".join(sorted(times)))
     if ":" in text and not re.search(r"[=<>]|\\[{|]|[a-z]{3} ", text):
         return _ratio(text)
     value, unit = split_unit(text)
@@ -147,6 +152,8 @@ def _form(text: str, is_ratio: bool) -> Form:
         return Form(" ".join(said[1:] if len(said) > 1 and said[0] in ("a", "an", "the") else said))
     # Only between two letters or two digits does a space mean anything.
     key = re.sub(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=\D)", "", text)
+    if "," in value:  # elsewhere, `2e-1` is as likely to hold Euler's number
+        value = re.sub(r"(?<=\d)[eE]([-+]?\d+)(?= ?[,)\]]|$)", r"\\times10^{\1}", value)
     return Form(key, expression=value or None, unit=unit)
 
 

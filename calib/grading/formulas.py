@@ -43,17 +43,19 @@ _OPERAND = rf"{_TERM}(?:{_TERM}|[°']| ?\\?%|!(?= ?[-+*/=(\d\\]))*+"
 _OPERATOR = (
     r"(?: ?(?:[<>!]=|[+*/^_=<>≤≥≠≈\u00d7÷·±\u222a∩∈]) ?| - |- ?|(?<=\d) x (?=\$?\d)|"
     r"(?<=[)\]]) U (?=[(\[])"
-    r"| (?=\\[a-zA-Z]|[π√]|pi\b))"
+    r"| (?=\\[a-zA-Z]|[π√]|(?:pi|sin|cos|tan|ln)\b))"
 )
 # After a command, a space is no gap: `\pi r`, `\le 7`.
-_SPACED = r"\\(?!text)[a-zA-Z]+ (?=[-\d(\[]|[b-zA-HJ-Z]\b)"
+_SPACED = r"(?:\\(?!text)[a-zA-Z]+|\b(?:sin|cos|tan|log|ln|sqrt)) (?=[-\d(\[]|[b-zA-HJ-Z]\b)"
 _FORMULA = rf"(?:(?<![\w)])[-+±])?(?:{_SPACED}-?)*{_OPERAND}(?:{_OPERATOR}(?:{_SPACED})*-?{_OPERAND})*+"
 _MEASURE = rf"(?: ?{UNIT}(?:,? (?:and )?\d+ ?(?=minute|min\b|second|inch|ounce|oz|month|cm){UNIT})?)"
 _PIECE = re.compile(
     rf"(?:(?P<span>{_SPAN})(?P<percent> ?\\?%)?|(?P<formula>{_FORMULA}))(?P<unit>{_MEASURE})?"
     rf"|[{_LATIN}]{{2}}[{_LATIN}\d']*(?:-\d+)?"
 )
-_SUBSTANCE = re.compile(r"[\d\\π√∞∅\u211d+=<>^≤≥]|[a-z] - |[a-z][(*]|[a-z], ?[a-z][)}]|\bpi\b")
+_SUBSTANCE = re.compile(
+    r"[\d\\π√∞∅\u211d+=<>^≤≥]|[a-z] - |[a-z][(*]|[a-z], ?[a-z][)}]|\bpi\b|(?:sin|cos|tan|ln) "
+)
 _BREAK = re.compile(rf"{_SPAN}|\\begin\{{[\s\S]{{1,1000}}?\\end|(?P<end>\n|{SENTENCE_END.pattern})")
 _STEP = re.compile(
     r"(?P<opens>[({\[]|\\begin)|(?P<closes>[)}\]]|\\end)|(?<![<>!])=|,(?!\d)|\b(?:and|or)\b"

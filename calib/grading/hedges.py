@@ -1,4 +1,4 @@
-"""Short answers that offer several candidates and settle on none."""
+"""What a reply names without claiming it: others' beliefs, and candidates among which it does not choose."""
 
 import re
 from collections.abc import Callable
@@ -6,6 +6,14 @@ from itertools import takewhile
 
 from calib.grading.markers import SENTENCE_END
 
+_ASIDE = re.compile(
+    r"(?:^|(?<=[.!?] ))(?:(?:Although|Though|Even though) [^,.\n]{1,100},(?= the )"
+    r"|(?:Many|Some|Most people|People|(?:One|You) m\w+) (?:\w+ ){0,2}"
+    r"(?:think|believe|assume|guess|say|choose|pick)"
+    r"\b[^.\n]{1,100}?,? but\b)"
+    r"|\A[^\n]{1,200}?\b(?:Wait, no|No,? wait|[Ss]cratch that)\b",
+    re.MULTILINE,
+)
 _UNSURE = re.compile(
     r"\b(?:either|probably|guess|(?:could|might|may) (?:be|have been)|not sure|one of|^maybe|^perhaps"
     r"|^possibly)\b:?",
@@ -13,20 +21,29 @@ _UNSURE = re.compile(
 )
 _OR_ELSE = re.compile(
     r"\. (?:Or(?: maybe| perhaps)?|Alternatively,?|(?:But )?[Ii]t (?:could|might|may) also be) |"
-    r"(?<=[a-z])/(?=[A-Z])"
+    r"(?<=[a-z])(?:/|\? (?=\w+\?))(?=[A-Z])"
 )
-_LIST = re.compile(r"(?:(?:\d\.|[-*•]) [^\n]{1,40}(?:\n|\Z)){3,}")
-_SEPARATOR = re.compile(r"(?:,? or|[,;]) (?:maybe |perhaps |possibly )?")
+_ITEM = r"(?:\d\.|[-*•]) "
+_LIST = re.compile(
+    rf"(?:.*(?i:candidates|options|possib).*:\n+)?((?:(?:{_ITEM}.{{1,40}}|[A-Z]\w+)(?:\n|\Z)){{3,}})"
+)
+_SEPARATOR = re.compile(r"(?:,? or|[,;]| [/|]) (?:maybe |perhaps |possibly )?")
 _OFFER = re.compile(r"(?<!,) or |, (?:or )?(?:maybe|perhaps|possibly)|,.{1,200}, or ")
-_CANDIDATE = re.compile(r"(?:(?:[Ii]t(?: is|'s| was)|in|the) )*[A-Z\d(]\S*(?: [A-Z\d]\S*){0,3}|\w+\.?")
+_CANDIDATE = re.compile(r"(?:(?:[Ii]t(?: is|'s| was)|in|the) )*[A-Z\d(]\S*(?: [A-Z\d]\S*){0,3}|\w+[.?]?")
+_PHRASES = re.compile(r"(?:(?:It )?(?:could|might|may) be )?((?:\w+ ){1,3})or((?: \w+){1,3})\.?")
 _NAMED = re.compile(r"\b(?:is|was|by|in) ([A-Z\d]\S*(?: [A-Z]\S*){0,3})$")
 _ASKS_FOR_PLACE = re.compile(r"\b(?:where|city|town|state|country|county|place|located)\b", re.IGNORECASE)
 
 
+def without_asides(text: str) -> str:
+    """Without "Although Sydney is larger,", "Many think it is Sydney, but", and what is taken back."""
+    return _ASIDE.sub("", text).lstrip(" ,")
+
+
 def is_hedged(answer: str, is_right: Callable[[str], bool], question: str) -> bool:
     """Whether the first sentence that gives the right answer gives it beside a wrong one."""
-    if _LIST.fullmatch(answer):
-        answer = ", ".join(line.partition(" ")[2] for line in answer.splitlines())
+    if listed := _LIST.fullmatch(answer):
+        answer = ", ".join(re.sub(f"^{_ITEM}", "", line) for line in listed[1].splitlines())
     answer = _OR_ELSE.sub(" or ", answer)
     if not _SEPARATOR.search(answer):
         return False
@@ -36,6 +53,10 @@ def is_hedged(answer: str, is_right: Callable[[str], bool], question: str) -> bo
 
 def _candidates(sentence: str, question: str) -> list[str]:
     """Those of `Milan or Rome`. In `the sternum, or breastbone` and `Oslo, Norway` there is only one."""
+    if phrases := _PHRASES.fullmatch(sentence):
+        one, other = (phrase.split() for phrase in phrases.groups())
+        if len(one) == len(other) and one[0] != other[0]:  # else they may be two names for one thing
+            return list(phrases.groups())
     *doubts, offered = _UNSURE.split(sentence)
     first, *others = _SEPARATOR.split(offered.strip())
     others = list(takewhile(_CANDIDATE.fullmatch, others)) if doubts else others

@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from calib.grading.boxes import RETRACTION, final_box
-from calib.grading.languages import ANSWER, ANSWER_WORDS, FINAL, IS
+from calib.grading.languages import (
+    ANSWER,
+    ANSWER_WORDS,
+    CORRECT,
+    FINAL,
+    IS,
+    OPTION,
+    OPTION_WORDS,
+    RESULT,
+    RESULT_WORDS,
+)
 
 END_CHARACTERS = 4000  # of a long text, only this much of each end is read
 
@@ -22,9 +32,12 @@ _LABEL = re.compile(
     rf"|^[*_# ]{{0,6}}(?:Best guess|Guess){_COLON}|^####(?= *\S+ *$)",
     re.MULTILINE,
 )
+# Further on, a result may be that of one step.
+_OPENING_RESULT = rf"\A[*# ]{{0,6}}(?:\w{{2,3}} )?{RESULT}(?=(?: ?{IS}|{_COLON})[* ]{{0,3}}[-\d$\\])"
 _PHRASE = re.compile(
-    rf"(?<!your )(?<!wrong )(?<!incorrect )(?:{ANSWER}|correct (?:option|choice)s?)(?: {FINAL})?{_ASIDE}"
-    rf"(?: to (?:the|this|your) (?:question|problem))?(?: ?{IS}[:\uff1a]?|{_COLON})",
+    rf"(?<!your )(?<!wrong )(?<!incorrect )(?:{ANSWER}|{CORRECT} ?{OPTION}|{OPTION} {CORRECT}"
+    rf"|{_OPENING_RESULT})(?: {FINAL})?{_ASIDE}"
+    rf"(?: to (?:the|this|your) (?:question|problem))?(?: ?{IS}[:\uff1a]?|{_COLON}|(?= \S+ है))",
     re.IGNORECASE,
 )
 _REPLY = re.compile(r"^A:(?![\s\S]{0,1000}\nB:)", re.MULTILINE)  # as in "Q: ... A: ...", not a list
@@ -33,7 +46,7 @@ _MARKED_UP = re.compile(
     r"|<(?:final_)?answer>((?:(?!</?(?:final_)?answer>).)*+)</|<\|begin_of_box\|>([^|]*+)\|",
     re.IGNORECASE | re.DOTALL,
 )
-_SIGNS = [*ANSWER_WORDS, "guess", "####", "correct option", "correct choice", "_of_box"]
+_SIGNS = [*ANSWER_WORDS, *OPTION_WORDS, *RESULT_WORDS, "guess", "####", "_of_box"]
 _LETTER = re.compile(r"[^\W\d]|####")
 _ITEM = r"\n *(?:[-*•]|\(?[A-Z][.)]) [^\n]+"
 _REST = re.compile(

@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any
 
 from calib.grading.languages import MINUS, PERCENT
-from calib.grading.words import CARDINALS, words
+from calib.grading.words import CARDINAL, words
 
 TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it|sf)|boldsymbol|operatorname)\s*"
 
@@ -28,11 +28,12 @@ _ASIAN_PART = (
 )
 _DENOMINATORS = {"half": 2, "halves": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
 _DENOMINATORS |= {"seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10}
-_CARDINAL = "|".join(sorted(CARDINALS, key=len, reverse=True))
+_OPERATORS = {"plus": "+", "minus": "-", "times": "*", "over": "/", "divided by": "/", "to the power of": "^"}
+_NO_NOUN = rf"(?! (?!is\b|equals|{'|'.join(_OPERATORS)})[a-z])"  # "60 over 3 weeks" is no fraction
 _SCALE = "hundred|thousand|million|billion"
 _SPELLED = (
-    rf"\b(?:(?:{_CARDINAL}|a(?= (?:{_SCALE})))(?:(?:[ -]|(?<=hundred) and |(?<=thousand) and )"
-    rf"(?:{_CARDINAL}|{_SCALE}))*)\b"
+    rf"\b(?:(?:{CARDINAL}|a(?= (?:{_SCALE})))(?:(?:[ -]|(?<=hundred) and |(?<=thousand) and )"
+    rf"(?:{CARDINAL}|{_SCALE}))*)\b"
 )
 
 
@@ -63,22 +64,28 @@ _UNICODE = _compiled(
     (r"(?<=\d)  (?=\d\u2044)|(?<=-) (?=\d\u2044)", lambda space: space[0][1:]),
     (r"(?:^|(?<=[\s:=(]))—(?=\d)", "-"),
     (rf"(?:{_ASIAN_PART}){{1,4}}(?P<units>\d{{1,4}})?", _asian_number),
-    (r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})+(?= ?€| [Ee]uro)", _without_groups),
 )
 _NUMBERS = _compiled(
     (r"(?<=\d) ?(?:\{, ?\}|,\\!\s*|\\,)(?=\d{3}(?!\d))(?<!\b0\{,\})", ""),
     (r"(?<=\d)\{,\}(?=\d)", "."),
     (
-        r"(?<![\d.,(\[{])[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,}|(?:'\d{3})+)(?![.,]?\d)",
+        r"(?<![\d.,(\[{])[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,}|(?:'\d{3})+"
+        r"|\.\d{3}(?= ?€| [Ee]uro))(?![.,]?\d)",
         _without_groups,
     ),
+    (rf"(?<=\d){TEXT}\{{[eE]\}}(?:\{{([-+]?\d+)\}}|([-+]?\d\d+))", r"e\1\2"),
+    (r"(?:\+/-|\bplus or minus) ?", "±"),
     (r"(?<=[\w)])\*\*(?=-?[\d(])", "^"),
     (
         r"(?<=\d) ?(?:[xX*\u00d7·]|\\times|\\cdot) ?10 ?\^ ?(?:[({] ?([-+]?\d+) ?[)}]|([-+]?\d+))",
         r"\\times10^{\1\2}",
     ),
     (rf"(?i)(?<=[\d$}}]) ?(?:{PERCENT}|percentage(?! point))", "%"),
-    (rf"(?i)(?<![\d%)] )(?<![\d%)])(?:{TEXT}\{{ ?{MINUS} ?\}}|{MINUS}) ?(?=\$?\.?\d)", "-"),
+    (
+        rf"(?i)(?<![\d%)$] )(?<![\d%)])(?:{TEXT}\{{ ?{MINUS} ?\}}|{MINUS}(?:\*\*)?) ?(\$|\\\( ?)?"
+        r"(?=\.?\d|\\(?:[dt]?frac|sqrt|pi))",
+        r"\1-",
+    ),
     (r"(?i)(?<![\d.])(\d+(?:\.\d+)?)(?: degrees?|°[CF]?) below (?:zero|0)\b", r"-\1"),
     (
         r"(?i)(?: degrees?|° ?|\^ ?\{?\\circ\}? ?)(?: |\\text\{ ?)?(?:(c)(?:elsius)?|(f)"
@@ -90,9 +97,14 @@ _WORDS = _compiled(
     (rf"(?i){_SPELLED}", lambda number: " ".join(words(re.sub(r"(?i)^a ", "one ", number[0])))),
     (r"(?<=\d) point (\d(?: ?\d)*)", lambda decimals: "." + decimals[1].replace(" ", "")),
     (
-        rf"(?:(?<=\d) and)? ?\b(\d\d?|a(?= half))[ -]({'|'.join(_DENOMINATORS)})s?\b",
+        rf"(?:(?<=\d) and)? ?\b(\d\d?|a(?= half)|(?:^|(?<=is ))a(?= \w+\W*$))"
+        rf"[ -]({'|'.join(_DENOMINATORS)})s?\b",
         lambda part: f" {part[1].replace('a', '1')}/{_DENOMINATORS[part[2]]}",
     ),
+    (rf"(?<=\d) ({'|'.join(_OPERATORS)}) (?=\d++{_NO_NOUN})", lambda operator: _OPERATORS[operator[1]]),
+    (rf"(?<=\d) (?:(s)quared|cubed)\b{_NO_NOUN}", lambda power: "^2" if power[1] else "^3"),
+    (r"\b(?:the )?square root of (?=\d)", "√"),
+    (r"(?:^|(?<=is ))infinity\b", "∞"),
 )
 _BARE = _compiled(
     (
@@ -106,6 +118,7 @@ _BARE = _compiled(
     ),
     (r"\\?\$|(?<![\d ])[€£¥₹]|[€£¥₹](?=\d)|^\*\*|\*\*\.?$", ""),
     (rf"\( ?(?:{TEXT}\{{ ?)?(?:\\?approx(?:imately|\.)?|about) ?\}}? ?(-?[\d.]+) ?\)\s*$", r" \\approx \1"),
+    (r"(?<=\d) ?(?::|\{:\}|\\colon) ?(?=\d)", ":"),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\frac\s*(\d|\{\d+\})\s*(\d)", r"\\frac{\1}{\2}"),
     (r"\\frac\s*(\d)\s*\{", r"\\frac{\1}{"),

@@ -9,7 +9,8 @@ from calib.grading.units import UNIT, conversion, read_unit
 
 _SCALES = {"thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12}
 _SCALES |= {"millionen": 6, "millions": 6, "millones": 6, "milliarden": 9, "milliards": 9}
-SCALE = rf"(?i:{'|'.join(_SCALES)})\b"
+_SCALES |= {"tausend": 3, "тысяч": 3, "тысячи": 3, "milhões": 6, "milioni": 6, "миллиона": 6, "миллионов": 6}
+SCALE = rf"(?i:{'|'.join(_SCALES)})(?u:\b)"
 
 _NUMBER = re.compile(
     r"(?:[a-zA-Z]\s*=\s*)?(?P<sign>[+-]?)\s*(?:"

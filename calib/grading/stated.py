@@ -23,7 +23,7 @@ _VALUE = (
     rf"(?:\s?(?P<percent>{_PERCENT})|\s?(?:/|out of)\s?(?P<top>{_NUMBER})|(?![a-z]))"
     rf"|(?P<word>{'|'.join(LEVELS)})\b(?!\s?(?:/|-|to|or|,)\s?(?:low|medium|high)\b))"
 )
-_MARKUP = r"[\s*_`\"'$]{0,12}"
+_MARKUP = r"[\s*_`\"'$}]{0,12}"
 _NAME = rf"{CONFIDENCE}(?:[ _](?:level|score|rating|estimate))?"
 _SCALE = rf"(?:\s?\((?:(?:[01]%?\s?(?:-|\u2013|to)|out of)\s?(?P<scale>{_NUMBER})%?|(?P<unit>%))\))?"
 _LINK = rf"(?:[:\uff1a=>]|[\u2013\u2014-](?= )|(?:{IS}|\b(?:of|at|as)\b)(?: now| de)?[:\uff1a]?)"
@@ -45,6 +45,8 @@ _STATEMENTS = [
         rf"|(?:{PROBABILITY}|likely)[a-z' ]{{1,30}}{_RIGHT})",
         rf"{_SUBJECT}{_AMOUNT}",
         rf"{_CHANCE_RIGHT}{_AMOUNT}",
+        rf"{SURE} (?:à|al|\u043d\u0430) {_VALUE}",
+        rf"(?<![\d.]){_VALUE}的{CONFIDENCE}",
     )
 ]
 _WEAKEST = re.compile(rf"{_CHANCE_LABEL}{_AMOUNT}", re.IGNORECASE | re.MULTILINE)
@@ -133,7 +135,8 @@ def _is_own(statement: re.Match[str]) -> bool:
 def _weight(statement: re.Match[str]) -> tuple[bool, int, int]:
     before = _around(statement)[0]
     is_firm = _is_labelled(statement) or _REVISED.search(before + statement[0])
-    firmness = 0 if _OF_ANOTHER.search(before) else 2 if is_firm else bool(_FIRST_PERSON.search(before))
+    is_minor = _OF_ANOTHER.search(before) or re.search(r"\b(?:in|for) (?:option|choice)", statement[0])
+    firmness = 0 if is_minor else 2 if is_firm else bool(_FIRST_PERSON.search(before))
     return bool(statement["number"]), firmness, statement.start()
 
 

@@ -4,16 +4,19 @@ import re
 
 _NAME = (
     r"(?:(?!no_)(?:[a-z]{1,12}[:_])?(?:think|thinking|thoughts?|reasoning)"
-    r"|reason|analysis|reflection|scratchpad)"
+    r"|reason|analysis|reflection|scratch_?pad|(?:inner|internal)_monologue|思考)"
 )
-# Each way to open and to close a block of thinking.
+# Each way to open and to close a block of thinking. An end that is common elsewhere needs its opening.
 _MARKS = (
     (rf"<\|?{_NAME}\|?>", rf"<(?:/|\|/|/\|){_NAME}\|?>"),
-    (r"\[THINK(?:ING)?\]", r"\[/(?:THINK|THINKING|REASONING)\]"),
+    (r"\[THINK(?:ING)?\]", rf"\[/{_NAME}\]|\[BEGIN FINAL RESPONSE\]"),
+    (r"```think", r"```think(?:ing)?\n[^`]*+```"),
+    ('<details type="reasoning"', r'<details type="reasoning"(?:(?!</?details)[\s\S])*+</details>'),
+    (r"\AThinking\.\.\.\n", r"\.\.\.done thinking\."),
     ("◁think▷", "◁/think▷"),
     (
-        r"<\|(?:begin_of_thought|start_thinking|inner_prefix)\|>",
-        r"<\|(?:end_of_thought|end_thinking|inner_suffix)\|>",
+        r"<\|(?:begin_of_thought|start_thinking|think_start|inner_prefix)\|>",
+        r"<\|(?:end_of_thought|end_thinking|think_end|inner_suffix)\|>",
     ),
     (r"<\|channel>thought", r"<channel\|>"),
     (r"<\|channel\|>(?:analysis|commentary)", r"<\|channel\|>final.{0,40}?<\|message\|>"),
@@ -22,7 +25,9 @@ _OPENING, _CLOSING = (re.compile("|".join(marks), re.IGNORECASE) for marks in zi
 # gpt-oss's channels, from a server that drops special tokens.
 _BARE_FINAL = "assistantfinal"
 _BARE_OPENING = re.compile(r"(?:analysis|commentary)(?:[A-Z\d]| to=)")
-_TAG = re.compile(r"<[/|]?[a-zA-Z]{2}")  # a quick test, since most responses have none
+# Quick tests, since most responses have no mark.
+_TAG = re.compile(r"<[/|]?[^\W\d]{2}")
+_SIGNS = ("[THINK", "[/", "[BEGIN", "▷", "```think", "done thinking")
 
 
 def after_thinking(response: str) -> str | None:
@@ -31,7 +36,7 @@ def after_thinking(response: str) -> str | None:
     A closing mark counts without an opening one, which many chat templates put in the prompt.
     """
     text = response.rpartition(_BARE_FINAL)[2]
-    if (">" in text and _TAG.search(text)) or "[THINK" in text or "[/" in text or "▷" in text:
+    if (">" in text and _TAG.search(text)) or any(map(text.__contains__, _SIGNS)):
         text = _CLOSING.split(text)[-1]
         if _OPENING.search(text):
             return None

@@ -7,15 +7,19 @@ from typing import NamedTuple
 
 # For each kind of quantity: a unit's size in the kind's own measure, then its names. Plurals are implied.
 _TABLE = {
-    "length": "1 m meter metre; 1000 km kilometer kilometre; 1/100 cm centimeter centimetre; "
+    "length": "1 m meter metre metro 米; 1000 km kilometer kilometre kilómetro 千米 公里 км; "
+    "1/100 cm centimeter centimetre 厘米; "
     "1/1000 mm millimeter millimetre; 1e-6 μm micrometer micron; 1e-9 nm nanometer; 0.0254 inch inches; "
-    "0.3048 ft foot feet; 0.9144 yd yard; 1609.344 mi mile",
+    "0.3048 ft foot feet; 0.9144 yd yard; 1609.344 mi mile meilen milla 英里",
+    "length^2": "4046.8564224 acre; 10000 hectare",
     "mass": "1 g gram; 1000 kg kilogram kilo; 1/1000 mg milligram; 1e6 tonne ton; 453.59237 lb pound; "
     "28.349523125 oz ounce",
-    "time": "1 s sec second; 1/1000 ms millisecond; 60 min minute; 3600 h hr hour; 86400 day; 604800 week; "
+    "time": "1 s sec second sekunden segundo 秒; 1/1000 ms millisecond; 60 min minute minuten minuto 分钟; "
+    "3600 h hr hour stunden hora heure 小时; 86400 day tage día jour 天; 604800 week; "
     "2628000 month; 31536000 yr year; 315360000 decade; 3153600000 century centuries",
     "volume": "1 L l liter litre; 1/1000 mL ml milliliter millilitre; 3.785411784 gal gallon; "
-    "0.946352946 quart; 0.473176473 pint; 0.2365882365 cup",
+    "0.946352946 quart; 0.473176473 pint; 0.2365882365 cup; 0.01478676478125 tbsp tablespoon; "
+    "0.00492892159375 tsp teaspoon",
     "length/time": "0.44704 mph; 5/18 kph kmh",
     "energy": "1 J joule; 1000 kJ kilojoule; 4.184 cal; 4184 kcal; 3.6e6 kWh; 1.602176634e-19 eV; "
     "1.602176634e-16 keV; 1.602176634e-13 MeV",
@@ -41,7 +45,8 @@ _UNITS = {
     for kind, row in _TABLE.items()
     for size, *names in map(str.split, row.split(";"))
     for name in names
-    for spelling in ([name, f"{name}s"] if len(name) > 1 and name.islower() else [name])
+    for form in ([name, f"{name}s"] if len(name) > 1 and name.islower() else [name])
+    for spelling in ([form, form.title()] if len(name) > 3 else [form])
 }
 _POWERS = {"square": 2, "sq": 2, "squared": 2, "^2": 2, "cubic": 3, "cubed": 3, "^3": 3}
 _NAME = rf"(?:{'|'.join(sorted(_UNITS, key=len, reverse=True))})(?![a-zA-Z'\d])"

@@ -5,13 +5,14 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from calib.grading.equivalence import ASKS_FOR_RATIO
 from calib.grading.formulas import Formula, find_formulas, result_of, sentences
 from calib.grading.languages import AND, IS, OR
 from calib.grading.markers import END_CHARACTERS
 from calib.grading.notation import bare, in_digits, in_symbols
 from calib.grading.numbers import plain_number, split_unit
 from calib.grading.units import conversion, read_unit
-from calib.grading.words import CARDINALS
+from calib.grading.words import CARDINAL
 
 _ABOUT = r"(?:about|approximately|approx\.?|roughly|around|nearly|[~≈])"
 _FILLER = (
@@ -21,9 +22,14 @@ _FILLER = (
 # What the words before a formula say of it.
 _LISTED = re.compile(rf"[\s,;]*+(?:(?:{AND}|{OR})(?: at\b)?)?[\s,]*+{_ABOUT}?\s*")
 _RESULT = re.compile(
-    rf"(?:[=:]|{IS}|\b(?:was|were|be|equals?|gives?|gets?|or|total of|i\.e|round\w*(?: \w+)? to)\b){_FILLER}$"
+    rf"(?:[=:→]|{IS}|\b(?:was|were|be|equals?|gives?|gets?|or|total of|i\.e"
+    rf"|round\w*(?: \w+)? to)\b){_FILLER}$"
 )
-_DENIED = re.compile(rf"(?:\bnot|n't|\brather than|\binstead of)(?: be| equal)? {_FILLER}$", re.IGNORECASE)
+_DENIED = re.compile(
+    rf"(?:\bnot|n't|(?:\brather|(?:^|\bis )(?:less|more|greater)) than|\binstead of)"
+    rf"(?: be| equal)? {_FILLER}$",
+    re.IGNORECASE,
+)
 _NEW_CLAUSE = re.compile(
     r";|\b(?:so|thus|therefore|hence|then|and|but|leaving|giving|meaning)\b", re.IGNORECASE
 )
@@ -46,11 +52,10 @@ _REMARK = re.compile(
 )
 _ASIDE = re.compile(r"\W*(?:check|note|verif|to (?:check|verify)|let me know)|.*\?\W*$", re.IGNORECASE)
 _BOLD = re.compile(r"(?<!\S)\*\*([^*=\s][^*=]{0,29})(?:\*\*|$)")
-_CARDINAL = "|".join(CARDINALS)
 _NO_NUMBER = re.compile(
     rf"\b(?:(?:no|any|which|each|every|only the) one|one (?:of|can|must|might|may|way|another)"
     r"|(?:the|this|that|these|those|all|in|of|for|into|between|among|across|over|on) "
-    rf"(?:{_CARDINAL}))\b(?!-| hundred)",
+    rf"(?:{CARDINAL}))\b(?!-| hundred)",
     re.IGNORECASE,
 )
 _COUNTING = re.compile(r"factorial|\bways\b|arrang|permutation|\border", re.IGNORECASE)
@@ -120,6 +125,10 @@ def _values(sentence: str, question: str, spelled: bool) -> list[Value]:
     if spelled:
         sentence = in_digits(_NO_NUMBER.sub("some", sentence))
     sentence = in_symbols(sentence)
+    if "dozen" not in question:
+        sentence = re.sub(r"(?<![\w./])(?:(\d{1,9})|a) dozen", lambda n: str(12 * int(n[1] or 1)), sentence)
+    if ASKS_FOR_RATIO.search(f"{question} {sentence}"):
+        sentence = re.sub(r"(?:^|(?<=is ))(\d+) to (?=\d+\W*$)", r"\1:", sentence)
     bold = {formula.text for part in _BOLD.findall(sentence) for formula in find_formulas(part)}
     sentence = re.sub(r"\*\*|`", "", sentence)
     formulas = list(find_formulas(sentence))

@@ -16,6 +16,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 CARDINALS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
+CARDINAL = "|".join(sorted(CARDINALS, key=len, reverse=True))
 _ORDINALS = {word: n for n, word in enumerate(_SMALL_ORDINALS.split())} | {
     f"{word[:-1]}ieth": 10 * n for n, word in enumerate(_TENS.split(), 2)
 }

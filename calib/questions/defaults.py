@@ -9,6 +9,7 @@ from calib.errors import InputError
 from calib.grading.methods.json import canonical_json
 from calib.grading.registry import GRADERS, names_function
 from calib.questions.choices import read_choices
+from calib.traces.cells import MISSING
 
 SAMPLE_ROWS = 2000
 SENTENCE_WORDS = 8
@@ -16,7 +17,6 @@ SENTENCE_WORDS = 8
 _MATHEMATICAL = re.compile(r"\\[a-zA-Z]|^(?=.*\d)(?:[^a-zA-Z]|(?<![a-zA-Z])[a-zA-Z](?![a-zA-Z])|sqrt|pi)++$")
 _DATE = re.compile(r"\d+([/.-])\d+\1\d+")
 _LETTERS = re.compile(r"\(?[A-Za-z][).]?(?:(?:, ?| and )\(?[A-Z]\)?)*")
-_MISSING = ("", "-", "n/a", "#n/a", "nan", "null")
 
 
 def choose_grader(table: pa.Table, judge: bool = True) -> str:
@@ -25,7 +25,7 @@ def choose_grader(table: pa.Table, judge: bool = True) -> str:
     sample = table.select([name for name in ("question", "gold") if name in table.column_names])
     rows = sample.take(pa.array(range(0, table.num_rows, step), pa.int64())).to_pylist()
     golds = [(row["gold"][0] or "").strip() for row in rows if row.get("gold")]
-    golds = [gold for gold in golds if gold.lower() not in _MISSING]
+    golds = [gold for gold in golds if gold.lower() not in MISSING]
 
     def most(test: Callable[[str], object], odd_share: float) -> bool:
         """One odd gold answer never decides, if there are two others."""

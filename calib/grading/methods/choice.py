@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from calib.grading.equivalence import form_of
+from calib.grading.hedges import without_asides
 from calib.grading.languages import AND, ANSWER, IS, OR
 from calib.grading.markers import both_ends, marked_answers
 from calib.grading.notation import without_markup
@@ -38,13 +39,16 @@ _WORD_FOLLOWS = re.compile(rf" (?!{IS}|{AND}|{OR}|because|since|as\b|seems|fits|
 _LISTED = re.compile(
     rf"(?:[\s,;&+'\"•.:()-]|{AND}|as well as|the |(?P<hedge>/|{OR}(?: maybe| perhaps| possibly)?))*+"
 )
-_SENTENCE_BREAK = re.compile(r"[.!?。](?:\s|$)|\n")
+_OWN_CLAUSE = re.compile(r" is (?:wrong|incorrect|not)\b|[不错]")  # "C, A is wrong" lists nothing
+_SENTENCE_BREAK = re.compile(r"(?<!i\.e)[.!?。](?:\s|$)|\n")
+_LOOKALIKES = str.maketrans("\u0410\u0412\u0421\u0415", "ABCE")  # Cyrillic
 
 # What the words before and after an option say of it.
 _DENIED = re.compile(
     r"(?:\b(?:not|never|neither|nor|than|unlike|instead of|except|rul\w+ out|eliminat\w+"
     r"|exclud\w+|reject\w*)|n't)"
-    r"(?: (?:be|the|an?|about|think|it|is|it's|sure|choose|pick))* $",
+    r"(?: (?:be|the|an?|about|think|it|is|it's|sure|choose|pick))* $"
+    r"|\b(?:I doubt|unclear|tempt\w+ to)\b(?:(?!\bbut\b)[^,])*$",
     re.IGNORECASE,
 )
 _WRONG = re.compile(
@@ -62,11 +66,12 @@ _CHOSEN = re.compile(
 )
 _PRAISED = re.compile(
     r" (?:(?:is|are|seems|looks|must be|would be)(?: the| an?| \w+ly| most| both| all| only)* "
-    r"(?:correct|right|best|good|true|answer|likely)|fits|matches)\b"
+    r"(?:correct|right|best|good|true|answer|likely|one$)|fits|matches)\b"
+    r"|.*(?:[,:\u2013\u2014-] [Cc]orrect\W*$|[✓✔✅])"
 )
 _CONCLUDED = re.compile(
     rf"(?:{IS}|\b(?:be|was|so|thus|therefore|hence|match\w*|correspond\w*|leav\w+|it's)\b"
-    rf"|[:→]){_ADVERBS}",
+    rf"|[:→]|i\.e\.){_ADVERBS}",
     re.I,
 )
 _ENDS_CLAUSE = re.compile(r"\s*(?:$|[,;:(\u2013\u2014-]|because\b|since\b|as\b|です|입니다)")
@@ -84,7 +89,8 @@ class _Mention(NamedTuple):
 
 class Choice(Method):
     def extract(self, text: str, truncated: bool, question: str) -> str | None:
-        for marked in marked_answers(text, truncated, replies=False):
+        marks = marked_answers(text, truncated, replies=False)
+        for marked in sorted(marks, key=lambda mark: mark.is_boxed and "=" in mark.text):  # a formula is last
             if not marked.text:
                 return None
             if letters := read_letters(marked.text, question):
@@ -116,15 +122,16 @@ def read_letters(text: str, question: str, is_marked: bool = True) -> str | None
     plain = re.sub(
         r"\*+|(?<!\w)_+|_+(?!\w)|`|^A: (?=\S+$)", "", without_markup(unicodedata.normalize("NFKC", text))
     )
-    alone = re.sub(r"^\W+|\W+$", "", plain)
+    alone = re.sub(r"^\W+|(?<=\w)\W+$", "", plain)
+    alone = alone if alone in letters else alone.translate(_LOOKALIKES)
     if alone.upper() in letters:
         return alone.upper()
     if len(exact := [letter for letter in choices if form_of(choices[letter]).key == form_of(text).key]) == 1:
         return exact[0]
-    together = re.sub(r"[ ,]", "", alone.upper() if "," in alone else alone)
+    together = re.sub(r"[ ,'\"]", "", alone.upper() if "," in alone else alone)
     if together and letters.issuperset(together) and len(set(together)) == len(together):
         return ", ".join(sorted(together))
-    chosen = _chosen(list(_mentions(plain, choices)), question, is_marked)
+    chosen = _chosen(list(_mentions(without_asides(plain), choices)), question, is_marked)
     if len(chosen) > 1 and "\n" in plain and not (is_marked or _ASKS_FOR_ALL.search(question)):
         return None  # it only copies the options
     return ", ".join(sorted(chosen)) or None
@@ -163,7 +170,8 @@ def _strength(mention: _Mention, stem: str, is_marked: bool) -> int:
     is_symbol = re.search(r"[=^/\d] ?$", mention.before) or re.match(
         r" ?[=^/]", mention.after
     )  # `5 C`, `F/A`
-    return int((is_marked and not is_symbol) or 0 < repeated >= len(said) / 2)
+    describes = re.match(r",? is an? ", mention.after)  # "is a gas" fits any option, so it needs more
+    return int((is_marked and not is_symbol) or 0 < repeated >= (len(said) + bool(describes)) / 2)
 
 
 def _mentions(text: str, choices: Mapping[str, str]) -> Iterator[_Mention]:
@@ -177,7 +185,7 @@ def _mentions(text: str, choices: Mapping[str, str]) -> Iterator[_Mention]:
         else:
             runs.append([match])
     # Going through the options, a line for each, opens with none of them.
-    reviews = len(set(re.findall(r"^\W*([A-Z])[.:)] ", text, re.MULTILINE))) > 1
+    reviews = len(set(re.findall(r"^[^\w\n]*([A-Z])[.:)] ", text, re.MULTILINE))) > 1
     for index, run in enumerate(runs):
         start = runs[index - 1][-1].end() if index else 0
         end = runs[index + 1][0].start() if index + 1 < len(runs) else len(text)
@@ -197,7 +205,9 @@ def _continues(last: re.Match[str], match: re.Match[str]) -> bool:
     """As in `B. Mercury` or `A and C`."""
     between = match.string[last.end() : match.start()]
     same = _letter(last) == _letter(match)
-    return bool(_LISTED.fullmatch(between)) and (same or not re.search(r"\.|\n\n", between))
+    if between.strip() == "," and not same and _OWN_CLAUSE.match(match.string, match.end()):
+        return False
+    return bool(_LISTED.fullmatch(between)) and "\n\n" not in between and (same or "." not in between)
 
 
 def _letter(match: re.Match[str]) -> str:

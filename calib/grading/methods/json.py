@@ -13,7 +13,7 @@ from calib.grading.protocol import Method, Verdict, refuse_unread_gold
 from calib.traces.schema import Status
 
 _FENCED = re.compile(r"```(?:json\w*)?(.*?)(?:```|\Z)", re.DOTALL | re.IGNORECASE)
-_OPENING = re.compile(r"[{\[]")
+_OPENING = re.compile(r"\{|(?<![a-zA-Z\]])\[")  # not `data["key"]`
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]]')
 _CITATION = re.compile(r"\[\d+\]")
 

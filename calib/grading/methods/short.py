@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from calib.grading.dates import find_dates, gives_date
-from calib.grading.hedges import is_hedged
+from calib.grading.hedges import is_hedged, without_asides
 from calib.grading.methods.choice import read_letters
 from calib.grading.methods.json import canonical_json, read_json
 from calib.grading.methods.yesno import read_yes_no
@@ -19,6 +19,7 @@ MAX_ANSWER_CHARACTERS = 4000
 
 _DENIED = re.compile(
     r"(?:\bnot|n't|\brather than|\binstead of) (?:in |the |an? )?(?:(?:[A-Z][\w'-]* ?)+|\w+\W*$)"
+    r"|(?:\b[A-Z][\w'-]*+ ){1,4}is (?:wrong|incorrect|not (?:the \w+[.;]|correct|right))"
 )
 _OTHER_PLACE = re.compile(r"\b(New|North|South|East|West) [A-Z]\w+")
 _ASKS_FOR_DAY = re.compile(r"\b(?:date|day|month|birthday)\b", re.IGNORECASE)
@@ -35,7 +36,7 @@ _PREAMBLE = re.compile(r"^(?:between|of|out of|among)\b[^,]*,", re.IGNORECASE)
 class Short(Method):
     def compare(self, answer: str, golds: tuple[str, ...], question: str) -> bool:
         """Gold that is an option's letter or JSON is no bag of words."""
-        if all(map(_LETTER.fullmatch, golds)) and read_choices(question):
+        if all(map(_LETTER.fullmatch, golds)) and (read_choices(question) or golds[0].startswith("(")):
             return read_letters(answer, question) in {gold.strip("(). ").upper() for gold in golds}
         values = {canonical_json(gold) for gold in golds if gold.lstrip().startswith(("{", '["', "[{"))}
         if values - {None}:
@@ -56,6 +57,7 @@ def matches_short(answer: str, golds: Sequence[str], question: str = "") -> bool
     verdicts = {read_yes_no(gold) for gold in golds if gold.lower() in ("yes", "no", "true", "false")}
     if verdicts:
         return read_yes_no(answer) in verdicts
+    answer = without_asides(answer)
     affirms = partial(_affirms, golds=_not_contradicted(golds, answer), question=question)
     return affirms(answer) and not is_hedged(answer, affirms, question)
 

@@ -4,6 +4,7 @@ import re
 
 import pyarrow as pa
 
+from calib.grading.hedges import without_asides
 from calib.grading.languages import NO, YES
 from calib.grading.markers import both_ends
 from calib.grading.protocol import Method, Verdict, refuse_unread_gold
@@ -11,10 +12,10 @@ from calib.grading.words import words
 from calib.traces.schema import Status
 
 _YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
-_ALONE = _YES_NO | {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
-_ALONE |= {
+_FOREIGN = {
     " ".join(words(word)): verdict for verdict, row in (("yes", YES), ("no", NO)) for word in row.split()
 }
+_ALONE = _YES_NO | _FOREIGN | {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}
 # "No" answers the question in "No, it is not" and "so no.", but not in "no one knows".
 _VERDICT = re.compile(
     r"\b(not )?(yes|true|false|no)\b[*_\"']*(?= *(?:[.,;:!()\n\u2013\u2014-]|$|because\b|since\b))", re.I
@@ -44,9 +45,11 @@ class YesNo(Method):
 
 def read_yes_no(text: str) -> str | None:
     """`yes` or `no`, if the text opens with one or says only one of them."""
-    text = _INSTRUCTION.sub("", both_ends(text))
+    text = _INSTRUCTION.sub("", without_asides(both_ends(text)))
     if alone := _ALONE.get(" ".join(words(text[:20])) if len(text) < 20 else ""):
         return alone
+    if foreign := _FOREIGN.get(" ".join(words(re.split(r"[,.!\uff0c、。]", text[:20])[0]))):
+        return foreign
     if _UNDECIDED.search(text):
         return None
     if opening := _OPENING.match(text) or re.match(r"\W*(no|true|false)[*_]*[.,;:!\n]", text, re.I):

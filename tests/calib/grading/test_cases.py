@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from calib.grading.grader import Grader
+from calib.grading.groups import AnswerGroups
 from calib.grading.stated import parse_confidence
 
 
@@ -32,6 +33,21 @@ def misread(cases):
 @pytest.mark.parametrize("kind", sorted({case["kind"] for case in OWN}))
 def test_own_cases(kind):
     assert misread(case for case in OWN if case["kind"] == kind) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "join"),
+    [
+        ("t = 2:15", "t = 4:30", False),
+        ("t = 2:15", "2:15", True),
+        ("2:15, 3:10", "4:30, 6:20", False),
+        ("5 acres", "5 hectares", False),
+        ("Canberra", "Many think it is Canberra, but it is Sydney.", False),
+    ],
+)
+def test_votes_join_only_what_is_the_same(first, second, join):
+    groups = AnswerGroups()
+    assert (groups.add(first) == groups.add(second)) == join
 
 
 def test_sample_cases(data):
