@@ -1,6 +1,7 @@
 """Finding and loading models, tokenizers and adapters. torch is imported only to load weights."""
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -127,9 +128,10 @@ def load_model(
 ) -> Any:
     """A causal model in evaluation mode. `auto` is the checkpoint's type on a GPU and float32 on a CPU."""
     from transformers import AutoModelForCausalLM
-    from transformers.utils import logging
+    from transformers.utils.logging import disable_progress_bar
 
-    logging.disable_progress_bar()
+    disable_progress_bar()
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # PEFT imports it, and it asks for extras
     device = device or default_device()
     if dtype == "auto" and device == "cpu":
         dtype = "float32"

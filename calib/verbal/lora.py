@@ -1,6 +1,5 @@
 """The base model with a LoRA adapter, new or saved, on full or quantized weights."""
 
-import logging
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ def uses_bf16(plan: TrainingPlan) -> bool:
 
 
 def load_base(plan: TrainingPlan, **options: Any) -> Any:
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # PEFT imports it, and it asks for extras
     dtype = "bfloat16" if uses_bf16(plan) else "float32"
     if plan.quantization != "none":
         from transformers import BitsAndBytesConfig

@@ -159,7 +159,8 @@ class Replica:
             if activity.stopped and self.has_died:
                 os._exit(1)
             try:
-                if ray.get(self.monitor.beat.remote(self.step.name, self.name, activity)):
+                # Not `ray.get`: in a thread of our own, it can fail a fatal check in Ray's core.
+                if self.monitor.beat.remote(self.step.name, self.name, activity).future().result():
                     self.is_stopping = True
             except ray.exceptions.ActorUnavailableError:
                 logging.debug("A report was lost on the network. The next one says the same.")

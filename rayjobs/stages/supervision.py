@@ -94,8 +94,8 @@ class Supervisor:
             is_over = wait([outcome], BEAT_SECONDS).done
             activity, warnings = ray.get(monitor.report.remote(self.steps[0].name))
             say(*warnings)
-            detail = f"{activity.tokens:,} tokens, {activity.in_flight:,} traces in flight"
-            advance(activity.rows - shown, detail if activity.tokens or activity.in_flight else "")
+            counts = {"tokens": activity.tokens, "traces in flight": activity.in_flight}
+            advance(activity.rows - shown, ", ".join(f"{n:,} {what}" for what, n in counts.items() if n))
             shown = activity.rows
             if is_over:
                 return outcome.result()
