@@ -19,8 +19,8 @@ from calib.verbal.prompts import INVENTED_QUESTION, PROMPTS
 from calib.verbal.scale import CUE
 
 ENTAILMENT_MODEL = "facebook/bart-large-mnli"
-QUESTIONS, SAMPLED_QUESTIONS, MAX_TOKENS = 64, 4, 16
-BATCH_SIZES, PAIR_BATCH_SIZES = (16, 32, 64), (10, 50)
+QUESTIONS, SAMPLED_QUESTIONS, MAX_TOKENS = 64, 3, 16
+BATCH_SIZES, PAIR_BATCH_SIZES = (32, 64), (10, 50)
 
 
 def run() -> Iterator[Figure]:
