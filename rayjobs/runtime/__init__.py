@@ -15,15 +15,16 @@ __all__ = ["connect", "quiet_machine", "usable_cores"]
 
 # Actor pools that fill every CPU leave Ray Data's other work waiting for ever.
 FEWEST_LOGICAL_CPUS = 4
-# One job on one machine needs no metrics, and no idle workers.
-NOTHING_SPARE = dict.fromkeys(
-    ("RAY_enable_metrics_collection", "RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0"
-)
+# One job on one machine needs no idle workers.
+NOTHING_SPARE = dict.fromkeys(("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0")
 
 
 @contextmanager
-def connect() -> Iterator[None]:
-    """Use the Ray that is already connected, else `RAY_ADDRESS`, else a private one until the block ends."""
+def connect(metrics_port: int | None = None) -> Iterator[None]:
+    """Use the Ray that is already connected, else `RAY_ADDRESS`, else a private one until the block ends.
+
+    A private one gives metrics only with a `metrics_port`, of which 0 is any that is free.
+    """
     import ray
 
     if ray.is_initialized():
@@ -37,26 +38,33 @@ def connect() -> Iterator[None]:
             cleanup.callback(ray.shutdown)
             _join(address)
         else:
-            cleanup.enter_context(_private_ray())
+            cleanup.enter_context(_private_ray(metrics_port))
         if callable(on_terminate) and signal.getsignal(signal.SIGTERM) is not on_terminate:
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own ends the workers before they can save
         yield
 
 
 @contextmanager
-def _private_ray() -> Iterator[None]:
+def _private_ray(metrics_port: int | None) -> Iterator[None]:
     """Its logs and spilled objects go with it. The folder's name is short, since it holds sockets."""
     import ray
 
     parent = os.environ.get("RAY_TMPDIR")
+    metrics = {"RAY_enable_metrics_collection": "0" if metrics_port is None else "1"}
     with (
         tempfile.TemporaryDirectory(prefix="", dir=parent, ignore_cleanup_errors=True) as scratch,
         quiet_machine(),
-        environment(RAY_TMPDIR=scratch, **NOTHING_SPARE),
+        environment(RAY_TMPDIR=scratch, **NOTHING_SPARE, **metrics),
     ):
         try:
             cpus = max(FEWEST_LOGICAL_CPUS, usable_cores())
-            ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+            ray.init(
+                "local",
+                num_cpus=cpus,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                _metrics_export_port=metrics_port or None,
+            )
             yield
         finally:
             ray.shutdown()

@@ -15,6 +15,7 @@ JOBS = {
     "tune": "Train with each of a grid of settings, and keep the best adapter.",
     "score": "Give existing answers a confidence.",
     "fit": "Combine signals into one probability, with a threshold.",
+    "serve": "Answer, escalate or abstain at a policy's risk, behind OpenAI's API.",
     "evaluate": "Measure how far confidences can be trusted.",
     "correct": "Have a model revise its least confident answers.",
     "cascade": "Send the least confident questions to a stronger model.",

@@ -1,0 +1,109 @@
+"""`serve`: a policy in front of a model, on Ray Serve, until it is told to end."""
+
+import logging
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import ray
+from ray import serve
+
+from calib.errors import InputError, JobError
+from calib.report.traces import COLUMNS, summarise_traces, traces_section
+from calib.serving.plan import ServicePlan
+from calib.storage import Location
+from rayjobs.cli.console import say
+from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
+from rayjobs.runtime import connect
+from rayjobs.runtime.environment import environment
+from rayjobs.runtime.scheduling import await_workers
+from rayjobs.serving.application import QUIET, application, check_key, replica_pool
+from rayjobs.serving.planning import plan_service, resolved, with_servers_tried
+from rayjobs.settings.serve import ServeSettings
+from rayjobs.stages.models import engine_resources
+from rayjobs.stages.store import TraceStore
+
+NAME = "calib"
+# Nothing of ours blocks an event loop, and each change of thread costs every call.
+ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0"}
+
+
+def run(settings: ServeSettings) -> Outcome:
+    check_key(settings)
+    plan = plan_service(settings)
+    if settings.dry_run:
+        return planned(settings, notes=plan.notes, resources=engine_resources(plan.config, settings))
+    plan = with_servers_tried(plan)
+    say(*plan.notes)
+    with ExitStack() as stack:
+        folder = stack.enter_context(open_folder(settings, resolved(plan))) if settings.out else None
+        with (
+            environment(**ONE_LOOP, PYTHONWARNINGS="ignore::DeprecationWarning"),
+            connect(settings.metrics_port),
+            _deployed(plan, settings),
+        ):
+            with suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(3600)
+            say("Finishing the calls in hand.")
+        return _finish(folder) if folder else Outcome(Location.of(settings.folder), {"job": "serve"}, [])
+
+
+@contextmanager
+def _deployed(plan: ServicePlan, settings: ServeSettings) -> Iterator[None]:
+    """A Serve that already runs on the cluster keeps its address and its other applications."""
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    before = serve.status()
+    if NAME in before.applications:
+        raise InputError("calib already serves on this cluster. Stop it first.")
+    if not before.proxies:
+        _check_free(settings.host, settings.port)
+    pool = replica_pool(plan, settings)
+    await_workers([pool], None, settings.wait_minutes)
+    try:
+        if before.proxies:
+            address = "the address of the cluster's running Serve"
+        else:
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            address = f"http://{host}:{settings.port}/v1"
+            options = {
+                "host": settings.host,
+                "port": settings.port,
+                "request_timeout_s": settings.timeout + 1,
+            }
+            serve.start(http_options=options, logging_config=QUIET)
+        try:
+            handle = serve.run(application(plan, settings, pool), name=NAME, logging_config=QUIET)
+        except RuntimeError as error:
+            raise JobError(f"The server did not start. {str(error).strip().splitlines()[-1]}") from None
+        writer = handle.trace_writer.remote().result() if settings.out else None
+        here = ray.get_runtime_context().get_node_id()
+        node = next(node for node in ray.nodes() if node["NodeID"] == here)
+        metrics = f"{node['NodeManagerAddress']}:{node['MetricsExportPort']}"
+        say(
+            f"Metrics: http://{metrics}/metrics, with Ray's token.",
+            f"Serving {settings.model} at {address}. Ctrl-C ends it.",
+        )
+        yield
+        if writer:
+            with suppress(ray.exceptions.RayError):  # if it was replaced, the replicas still save as they end
+                ray.get(writer.end.remote())
+    finally:
+        serve.delete(NAME)  # before the proxies go, so that the calls in hand get their replies
+        if not before.proxies:
+            serve.shutdown()
+
+
+def _check_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
+        ) from None
+
+
+def _finish(folder: RunFolder) -> Outcome:
+    summary = summarise_traces(TraceStore(folder.location).pieces(COLUMNS))
+    return folder.finish(summary, traces_section("Served answers", summary))

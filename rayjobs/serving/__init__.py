@@ -1,0 +1,1 @@
+"""`calib.serving` as a Ray Serve application."""

@@ -1,0 +1,116 @@
+"""The deployment: replicas that each hold an engine and serve every endpoint."""
+
+from dataclasses import replace
+from typing import Any
+
+from ray import serve
+from ray.serve.metrics import Counter
+
+from calib.errors import InputError
+from calib.models.devices import require_cuda
+from calib.serving.app import KEY_VARIABLE, build_app, is_loopback, required_key
+from calib.serving.calls import Json
+from calib.serving.plan import ServicePlan
+from calib.serving.service import Service
+from calib.storage import Location
+from rayjobs.cli.console import say
+from rayjobs.runs.folder import open_folder
+from rayjobs.runtime.resources import Pool
+from rayjobs.serving.planning import plan_service, resolved, with_servers_tried
+from rayjobs.serving.recorder import ActorRecorder, find_writer, trace_writer
+from rayjobs.settings.loading import build_settings
+from rayjobs.settings.serve import ServeSettings
+from rayjobs.stages.models import engine_pool, fitted
+
+QUIET = {"log_level": "ERROR", "enable_access_log": False}
+DRAIN_SECONDS = 20  # for the calls in hand when a replica is told to end
+
+
+@serve.ingress()
+class Replica:
+    def __init__(self, plan: ServicePlan, settings: ServeSettings, has_gpu: bool, needs_key: bool) -> None:
+        self.key, self.settings = required_key(), settings
+        if needs_key and not self.key:
+            raise InputError(f"Set {KEY_VARIABLE} on every node, not only where the command runs.")
+        if has_gpu:
+            require_cuda()
+        self.decisions = Counter("calib_decisions", "Replies, by decision.", ("decision", "guaranteed"))
+        self.failures = Counter(
+            "calib_failures", "Parts of a call that failed, such as its signals.", ("part",)
+        )
+        self.recorder = ActorRecorder() if settings.out else None
+        self.service = Service(plan, self.recorder, self._count)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return build_app(self.service, self.key, self.settings.max_request_bytes, self.settings.timeout)
+
+    async def check_health(self) -> None:
+        self.service.check_health()
+
+    async def trace_writer(self) -> Any:
+        return find_writer()
+
+    async def __del__(self) -> None:
+        if hasattr(self, "service"):
+            if self.recorder:
+                await self.recorder.save()
+            await self.service.close()
+
+    def _count(self, result: Json) -> None:
+        self.decisions.inc(
+            tags={"decision": result["decision"], "guaranteed": str(result["guaranteed"]).lower()}
+        )
+        for part in result["failed"]:
+            self.failures.inc(tags={"part": part})
+
+
+def check_key(settings: ServeSettings) -> None:
+    if not (required_key() or is_loopback(settings.host)):
+        raise InputError(
+            f"To listen on {settings.host}, set {KEY_VARIABLE} to the key that callers must send."
+        )
+
+
+def replica_pool(plan: ServicePlan, settings: ServeSettings) -> Pool:
+    return engine_pool(plan.config, settings, max_tokens=plan.guarantee.sampling.max_tokens)
+
+
+def application(plan: ServicePlan, settings: ServeSettings, pool: Pool) -> serve.Application:
+    config = fitted(plan.config, pool)
+    deployment = serve.deployment(
+        Replica,
+        name="model",
+        ray_actor_options={
+            "num_cpus": pool.cpus,
+            "num_gpus": pool.gpus,
+            "label_selector": pool.label_selector,
+            "runtime_env": pool.runtime_env,
+        },
+        max_ongoing_requests=config.max_batch,
+        max_queued_requests=settings.max_queue,
+        backpressure_config={"status_code": 429, "retry_after_s": 1},
+        autoscaling_config={
+            "min_replicas": settings.min_workers,
+            "max_replicas": max(pool.size, settings.min_workers),
+            "target_ongoing_requests": config.max_batch / 2,
+        },
+        health_check_period_s=2,
+        graceful_shutdown_wait_loop_s=0.5,
+        graceful_shutdown_timeout_s=DRAIN_SECONDS,
+        logging_config=QUIET,
+        deployment_actors=[trace_writer(Location.of(settings.out))] if settings.out else None,
+    )
+    return deployment.bind(replace(plan, config=config), settings, bool(pool.gpus), bool(required_key()))
+
+
+def build(arguments: dict[str, Any]) -> serve.Application:
+    """For a Serve config or a RayService, whose `args` are the command's settings."""
+    settings = build_settings("serve", arguments)
+    assert isinstance(settings, ServeSettings)
+    check_key(settings)
+    plan = with_servers_tried(plan_service(settings))
+    say(*plan.notes)
+    if settings.out:
+        with open_folder(settings, resolved(plan)):
+            pass  # no driver stays to hold it
+    return application(plan, settings, replica_pool(plan, settings))
