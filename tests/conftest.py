@@ -20,6 +20,7 @@ os.environ.update(
     VLLM_NO_USAGE_STATS="1",
     VLLM_HOST_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",
+    RAY_worker_niceness="0",  # or Ray's workers would wait for the other test process
     TORCHDYNAMO_DISABLE="1",  # vLLM would spend half a minute compiling one small function
     OMP_WAIT_POLICY="PASSIVE",  # tiny models gain nothing from spinning threads, and Ray needs the cores
 )

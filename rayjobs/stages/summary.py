@@ -24,6 +24,9 @@ def finish_traces(
     **overrides: Any,
 ) -> Outcome:
     """Write the report; then fail if too many rows did. `overrides` is for summary.json alone."""
+    if not summary["timing"] and (folder / "summary.json").exists():  # nothing was left to do
+        earlier = (folder / "summary.json").read_json()
+        summary = summary | {name: earlier[name] for name in ("timing", "engine") if name in earlier}
     outcome = folder.finish(summary | overrides, *leading, traces_section(title, summary))
     if summary["failed"] > max_failed * summary["rows"]:
         raise JobError(

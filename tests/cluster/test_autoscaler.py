@@ -126,7 +126,7 @@ def test_nodes_come_for_a_recipe_take_the_right_work_and_go(cluster, graded, tin
         "engine": "transformers",
         "grader_workers": 1,
     }
-    train = {"job": "train", "inputs": str(graded), "epochs": 1, "validation": 0}
+    train = {"job": "train", "inputs": str(graded), "epochs": 1, "validation": 0, "workers": 2}
     steps = {name: {**step, "model": tiny_model} for name, step in (("answers", answers), ("train", train))}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"steps": steps}))
     assert workers("ALIVE") == []
