@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,7 +18,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.measure import Figure, peak_bytes, sample_data
+from benchmarks.measure import Figure, peak_bytes
+from benchmarks.tiny_model import write_tiny_model
 from calib.errors import JobError
 
 ROWS = 200_000
@@ -42,9 +44,11 @@ class Cost(NamedTuple):
     bytes_spilled: int
 
 
-def run() -> list[Figure]:
+def run() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
-        return [*_per_row(Path(scratch)), _first_request(Path(scratch)), *_one_gigabyte(Path(scratch))]
+        yield _first_request(Path(scratch))
+        yield from _per_row(Path(scratch))
+        yield from _one_gigabyte(Path(scratch))
 
 
 def _per_row(folder: Path) -> list[Figure]:
@@ -69,7 +73,7 @@ def _one_gigabyte(folder: Path) -> list[Figure]:
         with file.open("w") as lines:
             for row in _answers(rows).to_pylist():
                 print(json.dumps(row | {"log": random.bytes(25_000).hex()}), file=lines)
-    score = ("score", "--model", sample_data() / "sts/dspark-tiny/target", "--prompt", folder / "prompt.txt")
+    score = ("score", "--model", write_tiny_model(folder / "model"), "--prompt", folder / "prompt.txt")
     (folder / "prompt.txt").write_text("How sure ?")
     for job in (("grade", "--grader", "exact"), score):
         small, large = (

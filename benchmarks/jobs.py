@@ -19,20 +19,21 @@ from pyarrow import csv
 
 from benchmarks.measure import Figure, command, sample_data, seconds, show
 from benchmarks.sts import overconfident_records
+from benchmarks.tiny_model import write_tiny_model
 from calib.storage import Location
 from calib.sts.record_files import write_records
 from calib.traces.schema import write_parquet
 from rayjobs.cli.main import parse_job
 from rayjobs.runtime import connect
 
-ASKING = "--model {tiny}/target --engine transformers --max-tokens 16"
+ASKING = "--model {model} --engine transformers --max-tokens 16"
 # A job's arguments, and the rows of its small and its large input.
 JOBS = {
     "generate": (f"--dataset {{answers}} {ASKING}", 50, 5000),
     "grade": ("{answers}", 200, 200_000),
-    "train": ("{answers} --model {tiny}/target", 50, 2000),
-    "tune": ("{answers} --model {tiny}/target --epochs 1 --grid lora_rank=4,8", 50, 2000),
-    "score": ("{answers} --model {tiny}/target", 50, 20_000),
+    "train": ("{answers} --model {model}", 50, 2000),
+    "tune": ("{answers} --model {model} --epochs 1 --grid lora_rank=4,8", 50, 2000),
+    "score": ("{answers} --model {model}", 50, 20_000),
     "evaluate": ("{answers}", 200, 200_000),
     "correct": (f"{{answers}} {ASKING}", 50, 5000),
     "cascade": (f"{{answers}} {ASKING}", 50, 200_000),
@@ -75,6 +76,8 @@ class Inputs:
     def __getitem__(self, name: str) -> Path:
         if name == "tiny":
             return sample_data() / "sts/dspark-tiny"
+        if name == "model":
+            return Path(write_tiny_model(self.folder / "model"))
         suffix = {"answers": ".csv", "samples": ".parquet", "records": ".jsonl", "recipe": ".yaml"}.get(
             name, ""
         )
