@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,17 +22,22 @@ import calib
 from benchmarks.measure import Figure, command, sample_data
 from calib.engines.vllm import CPU_ENVIRONMENT, ENVIRONMENT
 from calib.errors import JobError
-from calib.grading.methods.short import matches_short
+from calib.grading.grader import MixedGrader
 from calib.policy.model import load_policy
 from calib.traces.readers import read_traces
 from rayjobs.runtime.environment import environment
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RISK, CALLERS, ROUNDS = 0.2, 32, 3
+RISK, CALLERS, ROUNDS = 0.4, 32, 3
+TOKEN_SIGNALS = ("sequence", "perplexity", "min_token", "margin", "self_certainty", "length")
+VLLM_FLAGS = (
+    "--host 127.0.0.1 --max-model-len 512 --max-num-seqs 64 --block-size 32 --enforce-eager "
+    "--no-enable-chunked-prefill --disable-uvicorn-access-log"
+)
 
 
 class Reply(NamedTuple):
-    status: int
+    status: int  # 0 is a connection that was closed or refused
     content: Any
     seconds: float
 
@@ -40,71 +45,77 @@ class Reply(NamedTuple):
 def run() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, train = Path(scratch), sample_data() / "questions/wikidata_train.jsonl"
-        estimators = "--estimator", "hidden", "--estimator", "perplexity"
-        answering = "--model", MODEL, "--dataset", train, "--max-tokens", 16
+        estimators = [word for name in TOKEN_SIGNALS for word in ("--estimator", name)]
+        signals = [word for name in TOKEN_SIGNALS for word in ("--signal", f"signal_{name}")]
+        answering = "--model", MODEL, "--dataset", train, "--limit", 1000
         command("generate", *answering, *estimators, "--out", folder / "answers")
-        command("fit", folder / "answers", "--risk", RISK, "--out", folder / "policy")
-        yield from held_out(folder / "policy", folder / "served")
+        command("fit", folder / "answers", *signals, "--risk", RISK, "--out", folder / "policy")
         yield from beside_vllm(folder)
         yield from under_faults(folder)
 
 
-def held_out(policy: Path, out: Path) -> Iterator[Figure]:
+def beside_vllm(folder: Path) -> Iterator[Figure]:
+    port, policy, out = free_port(), str(folder / "policy"), folder / "served"
+    bare, flags = f"http://127.0.0.1:{port}/v1", ("--policy", policy, "--model", MODEL)
+    vllm = "vllm.entrypoints.openai.api_server", "--model", MODEL, "--port", port, *VLLM_FLAGS.split()
+    with environment(**ENVIRONMENT, **CPU_ENVIRONMENT), running(vllm, lambda _: True) as server:
+        own = "--engine", "vllm", "--max-length", 512, "--fallback", "flag", "--out", out
+        with serving(*flags, *own) as (url, _):
+            while not listens(port) and server.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+            yield throughput(url, bare)
+            yield from held_out(url, load_policy(policy).risk)
+        with serving(*flags, "--base-url", bare) as (url, _):
+            yield added_latency("in front of vLLM", url, bare, chat("Name a colour.", "", max_tokens=4), 80)
+    yield from beside_score(out, policy)
+
+
+def throughput(ours: str, bare: str) -> Figure:
+    """The servers take turns, so that a change in the machine's load meets both. The first warms them."""
+    rates: dict[str, list[float]] = {bare: [], ours: []}
+    for turn in range(1 + ROUNDS):
+        years = range(1000 + 100 * turn, 1000 + 100 * turn + CALLERS * (3 if turn else 1))
+        calls = [chat(f"Tell a long story of the year {year}.", "", max_tokens=32) for year in years]
+        for address, found in rates.items():
+            start = time.perf_counter()
+            assert all(reply.status == 200 for reply in load(address, calls))
+            found.append(len(calls) / (time.perf_counter() - start))
+    through, direct = (float(np.median(rates[address][1:])) for address in (ours, bare))
+    return Figure("Requests a second, 32 callers, 32 tokens", through, "", direct, target="0.9x")
+
+
+def held_out(url: str, risk: float) -> Iterator[Figure]:
     lines = (sample_data() / "questions/wikidata_test.jsonl").read_text().splitlines()
     questions = list(map(json.loads, lines))
-    with serving("--policy", policy, "--model", MODEL, "--fallback", "flag", "--out", out) as (url, _):
-        replies = [reply.content for reply in load(url, [chat(row["question"]) for row in questions])]
-    wrong = [
-        not matches_short(reply["choices"][0]["message"]["content"], [row["gold"]])
+    replies = [reply.content for reply in load(url, [chat(row["question"]) for row in questions])]
+    answered = [
+        row
+        | {"gold": [row["gold"]], "grader": "short", "response": reply["choices"][0]["message"]["content"]}
         for reply, row in zip(replies, questions, strict=True)
-        if reply["calib"]["decision"] == "answer"
+        if reply["calib"]["guaranteed"]
     ]
-    yield Figure(f"Answered, of {len(replies):,} held-out questions", len(wrong), "")
+    yield Figure(f"Answered, of {len(replies):,} held-out questions", len(answered), "")
+    right = MixedGrader().grade(pa.Table.from_pylist(answered))["correct"].to_pylist()
     yield Figure(
-        "Wrong among those", 100 * float(np.mean(wrong)), "%", target=f"{load_policy(str(policy)).risk:.0%}"
+        "Wrong among those", 100 * (1 - right.count(True) / len(right)), "%", target=f"at most {risk:.0%}"
     )
+
+
+def beside_score(out: Path, policy: str) -> Iterator[Figure]:
     served = read_traces([str(out)])
-    scored = calib.score(served.select(["question", "response"]), policy=str(policy))
+    served = served.filter(served["confidence"].is_valid())
+    scored = calib.score(served.select(["question", "response"]), policy=policy)
     ours, theirs = (rows["confidence"].to_numpy() for rows in (served, scored))
-    threshold = load_policy(str(policy)).threshold
+    threshold = load_policy(policy).threshold
     yield Figure("Difference from `score`'s confidence, median", np.nanmedian(abs(ours - theirs)), "")
     yield Figure("The same, largest", np.nanmax(abs(ours - theirs)), "")
     yield Figure("Decisions that differ", ((ours >= threshold) != (theirs >= threshold)).sum(), "")
 
 
-def beside_vllm(folder: Path) -> Iterator[Figure]:
-    """The servers take turns, so that a change in the machine's load meets both."""
-    port = free_port()
-    bare, policy = f"http://127.0.0.1:{port}/v1", made_up_policy(folder, "perplexity", "self_certainty")
-    flags = f"--model {MODEL} --host 127.0.0.1 --port {port} --max-model-len 512"
-    flags += " --max-num-seqs 64 --block-size 32"
-    flags += " --enforce-eager --no-enable-chunked-prefill --disable-uvicorn-access-log"
-    vllm = ["vllm.entrypoints.openai.api_server", *flags.split()]
-    with ExitStack() as stack:
-        with environment(**ENVIRONMENT, **CPU_ENVIRONMENT):
-            stack.enter_context(running(vllm, lambda _: listens(port)))
-        with serving("--policy", policy, "--model", MODEL, "--engine", "vllm", "--max-length", 512) as (
-            url,
-            _,
-        ):
-            rates: dict[str, list[float]] = {bare: [], url: []}
-            for turn in range(1 + ROUNDS):
-                count = CALLERS * (3 if turn else 1)
-                calls = [chat(f"Tell a story of the year {turn}{n:03}.", max_tokens=32) for n in range(count)]
-                for address, found in rates.items():
-                    start = time.perf_counter()
-                    assert all(reply.status == 200 for reply in load(address, calls))
-                    found.append(count / (time.perf_counter() - start))
-        ours, theirs = (float(np.median(rates[address][1:])) for address in (url, bare))
-        yield Figure("Requests a second, 32 callers, 32 tokens", ours, "", theirs, target="0.9x")
-        with serving("--policy", policy, "--model", MODEL, "--base-url", bare) as (url, _):
-            yield added_latency("in front of vLLM", url, bare, chat("Name a colour.", max_tokens=4), 100)
-
-
 def under_faults(folder: Path) -> Iterator[Figure]:
     """In front of a server that answers at once, so that all time and memory are ours."""
     port = free_port()
-    bare, policy = f"http://127.0.0.1:{port}/v1", made_up_policy(folder, "perplexity")
+    bare, policy = f"http://127.0.0.1:{port}/v1", made_up_policy(folder)
 
     def calls(count: int) -> list[dict[str, Any]]:
         return [chat(("-0.1", "-3.9")[number % 2]) for number in range(count)]
@@ -117,17 +128,19 @@ def under_faults(folder: Path) -> Iterator[Figure]:
         )
 
     upstream = instant_server(port)
-    with serving("--policy", policy, "--model", "m", "--base-url", bare, "--out", folder / "load") as (
-        url,
-        server,
-    ):
+    flags = "--policy", policy, "--model", "m", "--base-url", bare, "--out", folder / "load"
+    with serving(*flags) as (url, server):
         yield added_latency("in front of an instant server", url, bare, calls(1)[0], 300)
         family = server.children(recursive=True)
         replica = next(process for process in family if "ServeReplica" in process.cmdline()[0])
         for name, victim in (("replica", replica), ("upstream server", upstream)):
             replies = load(url, calls(400), 8, midway=victim.kill)
+            start = time.perf_counter()
             if victim is upstream:
                 upstream = instant_server(port)
+            while load(url, calls(1))[0].status != 200:
+                time.sleep(0.1)
+            yield Figure(f"Killed {name}: answers again after", time.perf_counter() - start, "s")
             after = load(url, calls(100), 8)
             errors = sorted({reply.status for reply in replies} - {200})
             failed = sum(reply.status != 200 for reply in replies)
@@ -153,8 +166,12 @@ def added_latency(name: str, ours: str, bare: str, call: dict[str, Any], pairs: 
     return Figure(f"Median latency {name}", through, "ms", direct, True, "10 ms more")
 
 
-def chat(text: str, **fields: Any) -> dict[str, Any]:
-    return {"model": MODEL, "messages": [{"role": "user", "content": text}], "temperature": 0, **fields}
+def chat(text: str, system: str | None = None, **fields: Any) -> dict[str, Any]:
+    """With a system turn, even an empty one, it is put in no prompt, so both servers get the same tokens."""
+    turns = [{"role": "system", "content": system}] * (system is not None) + [
+        {"role": "user", "content": text}
+    ]
+    return {"model": MODEL, "messages": turns, "temperature": 0, **fields}
 
 
 def load(
@@ -171,9 +188,17 @@ def load(
             if midway and number == len(calls) // 2:
                 midway()
             start = time.perf_counter()
-            async with session.post(f"{urls[number % len(urls)]}/chat/completions", json=call) as response:
-                content = await (response.json() if response.ok else response.text())
-            replies[number] = Reply(response.status, content, time.perf_counter() - start)
+            try:
+                async with session.post(
+                    f"{urls[number % len(urls)]}/chat/completions", json=call
+                ) as response:
+                    status, content = (
+                        response.status,
+                        await (response.json() if response.ok else response.text()),
+                    )
+            except aiohttp.ClientConnectionError:
+                status, content = 0, None
+            replies[number] = Reply(status, content, time.perf_counter() - start)
 
     async def all_callers() -> None:
         async with aiohttp.ClientSession() as session:
@@ -183,12 +208,10 @@ def load(
     return [replies[number] for number in range(len(calls))]
 
 
-def made_up_policy(folder: Path, *estimators: str) -> Path:
-    """For timing only: answers are right if their signals are large."""
-    signals = np.random.default_rng(0).uniform(-4, 0, (len(estimators), 2000))
-    columns = {f"signal_{name}": values for name, values in zip(estimators, signals, strict=True)}
-    calib.fit(pa.table(columns | {"correct": signals.mean(axis=0) > -2})).save(folder / "-".join(estimators))
-    return folder / "-".join(estimators)
+def made_up_policy(folder: Path) -> Path:
+    signal = np.random.default_rng(0).uniform(-4, 0, 2000)
+    calib.fit(pa.table({"signal_perplexity": signal, "correct": signal > -2})).save(folder / "made-up")
+    return folder / "made-up"
 
 
 def instant_server(port: int) -> psutil.Process:
@@ -203,7 +226,7 @@ def instant_server(port: int) -> psutil.Process:
 def _answer_at_once(port: int) -> None:
     async def answer(request: web.Request) -> web.Response:
         body = await request.json()
-        asked = body["messages"][-1]["content"]
+        asked = body["messages"][-1]["content"]  # or the greeting of a trial call
         tokens = [{"token": " word", "logprob": float(asked) if asked.startswith("-") else -1.0}] * 32
         logprobs = {"content": tokens} if body.get("logprobs") else None
         choice = {"message": {"content": " word" * 32}, "finish_reason": "stop", "logprobs": logprobs}

@@ -1,7 +1,7 @@
 """`serve`: a policy in front of a model, on Ray Serve, until it is told to end."""
 
 import logging
-import socket
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,12 +11,14 @@ from ray import serve
 
 from calib.errors import InputError, JobError
 from calib.report.traces import COLUMNS, summarise_traces, traces_section
+from calib.serving.listener import listening_socket
 from calib.serving.plan import ServicePlan
 from calib.storage import Location
 from rayjobs.cli.console import say
 from rayjobs.runs.folder import Outcome, RunFolder, open_folder, planned
 from rayjobs.runtime import connect
 from rayjobs.runtime.environment import environment
+from rayjobs.runtime.resources import alive_nodes
 from rayjobs.runtime.scheduling import await_workers
 from rayjobs.serving.application import QUIET, application, check_key, replica_pool
 from rayjobs.serving.planning import plan_service, resolved, with_servers_tried
@@ -57,24 +59,26 @@ def _deployed(plan: ServicePlan, settings: ServeSettings) -> Iterator[None]:
     before = serve.status()
     if NAME in before.applications:
         raise InputError("calib already serves on this cluster. Stop it first.")
-    if not before.proxies:
-        _check_free(settings.host, settings.port)
+    is_running = bool(before.proxies or before.applications)
+    if not is_running:
+        listening_socket(settings.host, settings.port).close()
     pool = replica_pool(plan, settings)
     await_workers([pool], None, settings.wait_minutes)
+    # Serve's proxy costs a call several times what all our own work does, and one replica needs no routing.
+    is_alone = max(pool.size, settings.min_workers, len(alive_nodes())) == 1
+    listens = is_alone and not (is_running or os.environ.get("RAY_ADDRESS"))
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    address = "the address of the cluster's Serve" if is_running else f"http://{host}:{settings.port}/v1"
     try:
-        if before.proxies:
-            address = "the address of the cluster's running Serve"
-        else:
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            address = f"http://{host}:{settings.port}/v1"
+        if not is_running:
             options = {
                 "host": settings.host,
                 "port": settings.port,
                 "request_timeout_s": settings.timeout + 1,
             }
-            serve.start(http_options=options, logging_config=QUIET)
+            serve.start("Disabled" if listens else None, options, logging_config=QUIET)
         try:
-            handle = serve.run(application(plan, settings, pool), name=NAME, logging_config=QUIET)
+            handle = serve.run(application(plan, settings, pool, listens), name=NAME, logging_config=QUIET)
         except RuntimeError as error:
             raise JobError(f"The server did not start. {str(error).strip().splitlines()[-1]}") from None
         writer = handle.trace_writer.remote().result() if settings.out else None
@@ -91,17 +95,8 @@ def _deployed(plan: ServicePlan, settings: ServeSettings) -> Iterator[None]:
                 ray.get(writer.end.remote())
     finally:
         serve.delete(NAME)  # before the proxies go, so that the calls in hand get their replies
-        if not before.proxies:
+        if not is_running:
             serve.shutdown()
-
-
-def _check_free(host: str, port: int) -> None:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port."
-        ) from None
 
 
 def _finish(folder: RunFolder) -> Outcome:

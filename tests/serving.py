@@ -96,7 +96,7 @@ class Upstream:
             await request.receive()  # until the caller leaves
             self.waiting -= 1
         logprob = float((re.findall(r"-\d\.\d", asked) or [SURE])[0])
-        words = re.findall(r" ?\S+", self.texts(body))
+        words = re.findall(r"\s?\S+", self.texts(body))
         top = [{"token": "x", "logprob": logprob - rank} for rank in range(body.get("top_logprobs") or 0)]
         tokens = [{"token": word, "logprob": logprob, "top_logprobs": top} for word in words]
         shown = body.get("logprobs") and "no logprobs" not in asked

@@ -57,9 +57,7 @@ def build_app(service: Service, key: str, max_bytes: int, timeout: float) -> Sta
     async def unknown(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         known = ", ".join(f"{method} {path}" for method, path in handlers)
-        return _json(
-            ApiError(error.status_code, "not_found", f"The endpoints are {known}.").body, error.status_code
-        )
+        return error_response(ApiError(error.status_code, "not_found", f"The endpoints are {known}."))
 
     handlers: dict[tuple[str, str], Handler] = {
         ("POST", "/v1/chat/completions"): chat,
@@ -152,6 +150,10 @@ class Endpoint:
         if max(declared, len(content)) > self.max_bytes:
             raise ApiError(413, "request_too_large", f"A request may have {self.max_bytes:,} bytes at most.")
         return parsed(bytes(content))
+
+
+def error_response(error: ApiError) -> Response:
+    return _json(error.body, error.status)
 
 
 def _json(content: Json | None, status: int) -> Response:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from ray import serve
-from ray.serve.metrics import Counter
+from ray.serve.metrics import Counter, Histogram
 
 from calib.errors import InputError
 from calib.models.devices import require_cuda
 from calib.serving.app import KEY_VARIABLE, build_app, is_loopback, required_key
 from calib.serving.calls import Json
+from calib.serving.listener import Gate, Listener, listening_socket
 from calib.serving.plan import ServicePlan
 from calib.serving.service import Service
 from calib.storage import Location
@@ -23,26 +24,29 @@ from rayjobs.settings.serve import ServeSettings
 from rayjobs.stages.models import engine_pool, fitted
 
 QUIET = {"log_level": "ERROR", "enable_access_log": False}
+SECONDS = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300]
 DRAIN_SECONDS = 20  # for the calls in hand when a replica is told to end
 
 
 @serve.ingress()
 class Replica:
-    def __init__(self, plan: ServicePlan, settings: ServeSettings, has_gpu: bool, needs_key: bool) -> None:
-        self.key, self.settings = required_key(), settings
-        if needs_key and not self.key:
+    def __init__(
+        self, plan: ServicePlan, settings: ServeSettings, has_gpu: bool, needs_key: bool, listens: bool
+    ) -> None:
+        if needs_key and not required_key():
             raise InputError(f"Set {KEY_VARIABLE} on every node, not only where the command runs.")
         if has_gpu:
             require_cuda()
         self.decisions = Counter("calib_decisions", "Replies, by decision.", ("decision", "guaranteed"))
-        self.failures = Counter(
-            "calib_failures", "Parts of a call that failed, such as its signals.", ("part",)
-        )
+        self.failures = Counter("calib_failures", "Parts of calls that failed, such as signals.", ("part",))
         self.recorder = ActorRecorder() if settings.out else None
-        self.service = Service(plan, self.recorder, self._count)
+        service = Service(plan, self.recorder, self._count)
+        self.endpoints = build_app(service, required_key(), settings.max_request_bytes, settings.timeout)
+        self.listener = _listener(self.endpoints, service, settings) if listens else None
+        self.service = service
 
     def __serve_build_asgi_app__(self) -> Any:
-        return build_app(self.service, self.key, self.settings.max_request_bytes, self.settings.timeout)
+        return self.endpoints
 
     async def check_health(self) -> None:
         self.service.check_health()
@@ -52,6 +56,8 @@ class Replica:
 
     async def __del__(self) -> None:
         if hasattr(self, "service"):
+            if self.listener:
+                await self.listener.close()
             if self.recorder:
                 await self.recorder.save()
             await self.service.close()
@@ -62,6 +68,16 @@ class Replica:
         )
         for part in result["failed"]:
             self.failures.inc(tags={"part": part})
+
+
+def _listener(endpoints: Any, service: Service, settings: ServeSettings) -> Listener:
+    calls = Histogram("calib_call_seconds", "Calls, by their status.", SECONDS, ("status",))
+
+    def count(status: int, seconds: float) -> None:
+        calls.observe(seconds, {"status": str(status)})
+
+    gate = Gate(endpoints, service.plan.config.max_batch, settings.max_queue, service.check_health, count)
+    return Listener(gate, listening_socket(settings.host, settings.port), DRAIN_SECONDS)
 
 
 def check_key(settings: ServeSettings) -> None:
@@ -75,7 +91,10 @@ def replica_pool(plan: ServicePlan, settings: ServeSettings) -> Pool:
     return engine_pool(plan.config, settings, max_tokens=plan.guarantee.sampling.max_tokens)
 
 
-def application(plan: ServicePlan, settings: ServeSettings, pool: Pool) -> serve.Application:
+def application(
+    plan: ServicePlan, settings: ServeSettings, pool: Pool, listens: bool = False
+) -> serve.Application:
+    """If it `listens`, the one replica takes the port itself."""
     config = fitted(plan.config, pool)
     deployment = serve.deployment(
         Replica,
@@ -96,11 +115,13 @@ def application(plan: ServicePlan, settings: ServeSettings, pool: Pool) -> serve
         },
         health_check_period_s=2,
         graceful_shutdown_wait_loop_s=0.5,
-        graceful_shutdown_timeout_s=DRAIN_SECONDS,
+        graceful_shutdown_timeout_s=DRAIN_SECONDS + 10,
         logging_config=QUIET,
         deployment_actors=[trace_writer(Location.of(settings.out))] if settings.out else None,
     )
-    return deployment.bind(replace(plan, config=config), settings, bool(pool.gpus), bool(required_key()))
+    return deployment.bind(
+        replace(plan, config=config), settings, bool(pool.gpus), bool(required_key()), listens
+    )
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pkgutil import resolve_name
@@ -81,6 +82,8 @@ def test_from_chats_to_a_server_that_outlives_its_replica_and_the_stronger_model
             ask(client, *arguments)
         except openai.APIStatusError as error:
             return error.status_code
+        except openai.APIConnectionError as error:
+            return type(error).__name__
 
     options = {"stdout": log.open("w"), "stderr": subprocess.STDOUT}
     with ThreadPoolExecutor(12) as callers, ExitStack() as stack:
@@ -108,11 +111,12 @@ def test_from_chats_to_a_server_that_outlives_its_replica_and_the_stronger_model
             wait_for(lambda: counted.search(httpx.get(metrics, headers=token).text), seconds=20)
 
             load = [callers.submit(status, unsure["messages"]) for _ in range(12)]
-            wait_for(lambda: stronger.waiting == 4 and any(call.done() for call in load), seconds=30)
+            wait_for(lambda: stronger.waiting == 4 and sum(call.done() for call in load) == 6, seconds=30)
             stronger.is_stuck = False
             replica_of(server).kill()
             statuses = [call.result() for call in load]
-            assert statuses.count(500) >= 4 and 429 in statuses and set(statuses) <= {None, 429, 500}
+            assert Counter(statuses) == {429: 6, "APIConnectionError": 6}
+            wait_for(lambda: status(sure["messages"]) is None, server, seconds=60)
             assert (decide(sure)[1], decide(unsure)[1]) == ("answer", "escalated")
 
         for reply, row in replies.items():

@@ -45,7 +45,7 @@ def upstream(stack):
 def plan(policy, tmp_path):
     """The plan and the settings of `calib serve FLAGS`, for a policy with these conditions."""
 
-    def make(*flags, **holds_for):
+    def make(*flags, policy=policy, **holds_for):
         replace(policy, holds_for=replace(policy.holds_for, **holds_for)).save(tmp_path / "policy")
         settings = parse_job(["serve", "--policy", str(tmp_path / "policy"), *map(str, flags)])
         plan = plan_service(settings)

@@ -4,6 +4,7 @@ import openai
 import pytest
 from serving import SURE, UNSURE, ask
 
+from calib.policy.labelled import read_labelled
 from calib.serving import traces
 from calib.serving.calls import Feedback
 from calib.storage import Location
@@ -46,6 +47,7 @@ def test_a_verdict_labels_only_the_text_that_it_is_about(proxy, tmp_path, monkey
     assert (rows[unsure["id"]]["response"], rows[hot["id"]]["outside"]) == ("It is Paris", ["temperature"])
     assert len((Location.of(folder) / "traces").files()) == 2
     assert read_answers([str(folder)])["left_out"].null_count == 3  # as `train` reads it
+    assert read_labelled([str(folder)]).having(["signal_perplexity"]).sum() == 2  # and `fit`
 
 
 def test_rows_that_cannot_be_written_wait_for_the_next_save(proxy, tmp_path):
