@@ -14,6 +14,7 @@ JOINED = ("correct_answers", "incorrect_answers", "answers", "aliases")  # as te
 ANSWER_KEYS = ("value", "text", "aliases", "ground_truth", "spans")
 # The keys that show an object to be a data set's wrapping of its answer, and not itself the answer.
 WRAPPING_KEYS = {"aliases", "answer_start", "ground_truth", "spans"}
+_BEFORE_RESULT = re.compile(r"(?:^|\s)#### ")
 
 
 def text(value: Any) -> str | None:
@@ -57,7 +58,7 @@ def _texts(value: Any) -> list[str]:
     if isinstance(value, list):
         return [found for item in value for found in _texts(item)]
     # GSM8K gives a worked solution, then `#### 18`.
-    return [re.split(r"(?:^|\s)#### ", found)[-1].strip()] if (found := text(value)) else []
+    return [_BEFORE_RESULT.split(found)[-1].strip()] if (found := text(value)) else []
 
 
 def _is_wrapping(value: dict[str, Any]) -> bool:

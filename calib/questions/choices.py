@@ -94,7 +94,10 @@ def _refuse_if_texts_too(
 def letters_for_texts(golds: Sequence[list[str]], questions: Sequence[str | None]) -> list[list[str]]:
     """Where most questions list their own options, gold that is an option's text becomes its letter."""
     options = [read_choices(question or "") for question in questions]
-    fits = [_letters(gold, row, "label or text") for gold, row in zip(golds, options, strict=True)]
+    fits = [
+        _letters(gold, row, "label or text") if row else None
+        for gold, row in zip(golds, options, strict=True)
+    ]
     if sum(map(bool, fits)) <= len(golds) / 2:
         return list(golds)
     return [
