@@ -65,14 +65,14 @@ def _per_row(folder: Path) -> list[Figure]:
     ]
 
 
-def _one_gigabyte(folder: Path) -> list[Figure]:
+def _one_gigabyte(folder: Path) -> Iterator[Figure]:
     """Most of it is a column that is carried along, since a model here could not read a gigabyte."""
-    random, figures = np.random.default_rng(0), []
-    files = {folder / "small.jsonl": 100, folder / "large.jsonl": 20_000}
+    random = np.random.default_rng(0)
+    files = {folder / "small.jsonl": 20, folder / "large.jsonl": 10_000}
     for file, rows in files.items():
         with file.open("w") as lines:
             for row in _answers(rows).to_pylist():
-                print(json.dumps(row | {"log": random.bytes(25_000).hex()}), file=lines)
+                print(json.dumps(row | {"log": random.bytes(50_000).hex()}), file=lines)
     score = ("score", "--model", write_tiny_model(folder / "model"), "--prompt", folder / "prompt.txt")
     (folder / "prompt.txt").write_text("How sure ?")
     for job in (("grade", "--grader", "exact"), score):
@@ -80,12 +80,11 @@ def _one_gigabyte(folder: Path) -> list[Figure]:
             _cost(*CALIB, *job, file, "--out", folder / f"{job[0]}-{file.stem}") for file in files
         )
         reads = (large.bytes_read - small.bytes_read) / (folder / "large.jsonl").stat().st_size
-        figures += [
+        yield from [
             Figure(f"`{job[0]}` on 1 GB: the driver's memory", large.megabytes, "MB", target="under 600"),
             Figure("passes over the input", reads, "", target="at most 2"),
             Figure("spilled", large.bytes_spilled / 1e6, "MB", target="0"),
         ]
-    return figures
 
 
 def _first_request(folder: Path) -> Figure:

@@ -35,17 +35,17 @@ class Waits(Source):
         yield pa.table({"sample": np.arange(len(self.seconds)), "seconds": self.seconds})
 
 
-def run() -> list[Figure]:
+def run() -> Iterator[Figure]:
     lengths = pq.read_table(sample_data() / "voting/aime2024_answers.parquet")["num_tokens"].to_numpy()
     seconds = np.random.default_rng(0).permutation(lengths / lengths.mean() * MEAN_TRACE_SECONDS)
     with connect():
         # The work grows with the actors, as a fixed job's longest trace would bound any scheduler.
         (one, _, _), (many, _, _) = (_wait(seconds[: size * TRACES_PER_ACTOR], size) for size in (1, ACTORS))
-        (_, few_cpu, few), (_, cpu, shards) = (_wait(np.zeros(rows), 1, 1) for rows in (100, 2100))
-    return [
-        Figure(f"{ACTORS} actors that only wait: traces under way", many, "", ACTORS * one, target="0.9x"),
-        Figure("the driver's processor time for a shard", 1000 * (cpu - few_cpu) / (shards - few), "ms"),
-    ]
+        yield Figure(
+            f"{ACTORS} actors that only wait: traces under way", many, "", ACTORS * one, target="0.9x"
+        )
+        (_, few_cpu, few), (_, cpu, shards) = (_wait(np.zeros(rows), 1, 1) for rows in (50, 650))
+        yield Figure("the driver's processor time for a shard", 1000 * (cpu - few_cpu) / (shards - few), "ms")
 
 
 def _wait(seconds: np.ndarray, actors: int, most_per_shard: int = 128) -> tuple[float, float, int]:
