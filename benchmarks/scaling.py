@@ -44,7 +44,7 @@ def run() -> Iterator[Figure]:
         yield Figure(
             f"{ACTORS} actors that only wait: traces under way", many, "", ACTORS * one, target="0.9x"
         )
-        (_, few_cpu, few), (_, cpu, shards) = (_wait(np.zeros(rows), 1, 1) for rows in (50, 650))
+        (_, few_cpu, few), (_, cpu, shards) = (_wait(np.zeros(rows), 1, 1) for rows in (50, 499))
         yield Figure("the driver's processor time for a shard", 1000 * (cpu - few_cpu) / (shards - few), "ms")
 
 

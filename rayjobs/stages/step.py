@@ -14,6 +14,7 @@ MOST_SHARDS_IN_HAND = 64
 # A shard holds its place until its longest trace ends, so an actor holds more work than fills it.
 RESERVE = 3
 MOST_BATCHES_PER_SHARD = 128  # a shard's piece is written anew at each save
+SHARDS_PER_ACTOR = 500  # beyond this they grow instead, since Ray Data lists them all before it starts
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,14 @@ class Step:
         """Large shards cost the driver little, and small ones at the end let all actors finish together."""
         places = self.pool.size * self.shards_in_hand * self.batch_rows
         fills_actor = math.ceil(RESERVE * self.concurrency / self.shards_in_hand)
-        batches = max(left // (2 * places), min(fills_actor, math.ceil(total / places)))
-        return self.batch_rows * min(batches, self.most_batches_per_shard)
+        # Work that comes in large batches is quick, and many actors would outrun the driver on small shards.
+        spares_driver = self.pool.size * self.batch_rows // 256
+        least = min(max(fills_actor, spares_driver), math.ceil(total / places))
+        batches = max(left // (2 * places), least)
+        most = max(
+            self.most_batches_per_shard, total // (self.pool.size * self.batch_rows * SHARDS_PER_ACTOR)
+        )
+        return self.batch_rows * min(batches, most)
 
     def then(self, start: Callable[[], Worker]) -> Self:
         """The same step, whose actors also pass their results through a second worker."""

@@ -135,6 +135,12 @@ def test_shards_cover_every_row_and_shrink_towards_the_end():
     assert (shards[0].rows, shards[-2].rows) == (4096, 192) and len(shards) < 1000
 
 
+def test_many_actors_get_no_shard_too_small_for_the_driver():
+    step = Step("Generate", list, Pool(512), concurrency=64, batch_rows=32)
+    assert step.shard_rows(left=1, total=100_000_000) == 2048
+    assert len(list(_cut([Shard(0, 0, 1_600_000)], Step("Generate", list, Pool(1), 16, 2)))) < 700
+
+
 def test_a_job_gives_up_only_when_no_replica_runs_or_may_yet():
     monitor, error = StageMonitor({"Score": 2}), JobError("no driver")
     for place in ("bad", "good"):
