@@ -38,12 +38,7 @@ def run(settings: ScoreSettings) -> Outcome:
     earlier = conditions_of(settings.inputs, mixable=True)
     answers = ExistingAnswers(settings.estimator, policy, earlier, has_adapter=bool(settings.adapter))
     with surveyed(Answers(settings, READING, answers), settings) as (reader, survey):
-        signals = answers.plan(
-            reader.call(lambda source: source.answers.index.holdings()),
-            lambda: engine_config(settings) if settings.model else None,
-            settings.signal_options(),
-            **settings.model_dump(include={"max_tokens", "seed", "dtype", "prompt", "scale", "readout"}),
-        )
+        signals = reader.call(Answers.plan, settings)
         say(*signals.notes)
         survey.notes.extend(signals.notes)
         config = signals.config
@@ -52,7 +47,6 @@ def run(settings: ScoreSettings) -> Outcome:
             resources = engine_resources(config, settings) if config else {"each_worker": {"CPU": 1}}
             return planned(settings, **survey.plan, resources=resources, first_prompt=shown)
 
-        reader.call(Answers.use, signals)
         with open_folder(settings, signals.resolved | (engine_identity(config) if config else {})) as folder:
             store = TraceStore(folder.location)
             if config or signals.compares_by_model or survey.rows > MOST_ROWS_WITHOUT_RAY:
@@ -102,8 +96,15 @@ class Answers(TraceSource):
     answers: ExistingAnswers
     signals: Signals | None = None
 
-    def use(self, signals: Signals) -> None:
-        self.signals = signals
+    def plan(self, settings: ScoreSettings) -> Signals:
+        """Here, and not on the driver, since it loads the tokenizer and with it torch."""
+        self.signals = self.answers.plan(
+            self.answers.index.holdings(),
+            lambda: engine_config(settings) if settings.model else None,
+            settings.signal_options(),
+            **settings.model_dump(include={"max_tokens", "seed", "prompt", "scale", "readout"}),
+        )
+        return self.signals
 
     def inspect(self, batch: pa.Table) -> None:
         self.answers.index.add(batch)
