@@ -1,6 +1,6 @@
 """One driver at a time in a run folder. A dead driver holds nothing."""
 
-import _thread
+import signal
 import threading
 import time
 import uuid
@@ -15,6 +15,7 @@ from rayjobs.cli.console import say
 
 BEAT_SECONDS = 3.0
 SILENT_BEATS = 5
+LOST = signal.SIGUSR1  # not SIGINT, which a job in the background ignores
 
 
 def exclusive(folder: Location) -> AbstractContextManager[Callable[[], None]]:
@@ -47,6 +48,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     """
     own = folder / f".lock/.{uuid.uuid4().hex}"
     released, lost = threading.Event(), threading.Event()
+    driver = threading.get_ident()
     is_main = threading.current_thread() is threading.main_thread()
     taken_over = JobError(f"This job lost contact with {folder} for too long, and another has taken it over.")
 
@@ -64,7 +66,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
                 if not own.exists():
                     lost.set()
                     if is_main:
-                        _thread.interrupt_main()
+                        signal.pthread_kill(driver, LOST)
                     return
                 announce()
 
@@ -74,6 +76,7 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
         raise InputError(
             f"Cannot write to {folder}: {error}. Check the bucket and its credentials."
         ) from None
+    handler = signal.signal(LOST, signal.default_int_handler) if is_main else None
     heart = threading.Thread(target=keep_announcing, daemon=True)
     heart.start()
     try:
@@ -86,6 +89,8 @@ def _lease(folder: Location) -> Iterator[Callable[[], None]]:
     finally:
         released.set()
         heart.join()
+        if is_main:
+            signal.signal(LOST, handler or signal.SIG_DFL)
         own.delete()
 
 
