@@ -62,6 +62,7 @@ def _private_ray(metrics_port: int | None) -> Iterator[None]:
                 "local",
                 num_cpus=cpus,
                 include_dashboard=False,
+                dashboard_port=0,  # Train asks there even so, and the usual port may be another's
                 logging_level=logging.ERROR,
                 _metrics_export_port=metrics_port or None,
             )
