@@ -58,14 +58,15 @@ def _private_ray(metrics_port: int | None) -> Iterator[None]:
     ):
         try:
             cpus = max(FEWEST_LOGICAL_CPUS, usable_cores())
-            ray.init(
-                "local",
-                num_cpus=cpus,
-                include_dashboard=False,
-                dashboard_port=0,  # Train asks there even so, and the usual port may be another's
-                logging_level=logging.ERROR,
-                _metrics_export_port=metrics_port or None,
-            )
+            # Train's workers ask for a dashboard even so. Left to search, they find another Ray's, or raise.
+            with environment(RAY_API_SERVER_ADDRESS="http://127.0.0.1:0"):
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    _metrics_export_port=metrics_port or None,
+                )
             yield
         finally:
             ray.shutdown()
