@@ -22,7 +22,7 @@ from calib.voting.analysis import vote_on
 from calib.voting.options import VoteOptions
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUESTIONS, BUDGET, BATCH = 32, 16, 16
+QUESTIONS, BUDGET, BATCH = 12, 24, 16
 RACE: dict[str, Any] = {"stop": "race", "lanes": 4, "consensus": 0.8}
 # Without examples and a begun reply, a model this small rambles and seldom gives one answer twice.
 PREFILL = "Equation:"
